@@ -14,16 +14,58 @@ inline uint64_t read_clock(clockid_t clock) {
   return time.tv_sec * kSecond + time.tv_nsec;
 }
 
-// The monotonic clock's reading when the process began.
-inline constinit uint64_t process_start = 0;
-
-// Another library's constructor may use CUDA before the recorder's has run.
-inline void start_clock() {
-  if (process_start == 0) process_start = read_clock(CLOCK_MONOTONIC);
+// The processor's counter. Unlike clock_gettime, it does not wait for earlier instructions.
+inline uint64_t read_ticks() {
+#if defined(__x86_64__)
+  return __builtin_ia32_rdtsc();
+#else
+  uint64_t ticks = 0;
+  asm volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+  return ticks;
+#endif
 }
 
+// Counts ticks on from a reading of the monotonic clock, for kLongestGuess at most. That bounds the
+// error of a counter that jumps, changes speed or differs between cores.
+class TickClock {
+ public:
+  static constexpr uint64_t kLongestGuess = 100'000;
+
+  bool covers(uint64_t ticks) const { return ticks - ticks_ < span_; }
+  // Neither ever returns less than it did before.
+  uint64_t guess(uint64_t ticks) {
+    return advance(time_ + ((ticks - ticks_) * rate_ >> kRateBits));
+  }
+  // Both arguments count from the start of the process.
+  uint64_t set(uint64_t ticks, uint64_t time);
+
+ private:
+  static constexpr int kRateBits = 24;
+
+  uint64_t advance(uint64_t time) { return latest_ = time > latest_ ? time : latest_; }
+
+  uint64_t ticks_ = 0;
+  uint64_t time_ = 0;
+  uint64_t latest_ = 0;
+  uint32_t span_ = 0;  // In ticks.
+  uint32_t rate_ = 0;  // Nanoseconds a tick, in fixed point.
+};
+
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local TickClock thread_clock;
+inline constinit uint64_t ticks_at_start = 0;
+
+// Another library's constructor may use CUDA before the recorder's has run, so this acts once.
+void start_clock();
+// In a forked child.
+void restart_clock();
+
+uint64_t set_thread_clock();
+
 // Nanoseconds since the process began.
-inline uint64_t now() { return read_clock(CLOCK_MONOTONIC) - process_start; }
+inline uint64_t now() {
+  const uint64_t ticks = read_ticks() - ticks_at_start;
+  return thread_clock.covers(ticks) ? thread_clock.guess(ticks) : set_thread_clock();
+}
 
 inline uint32_t to_microseconds(uint64_t nanoseconds) {
   const uint64_t microseconds = nanoseconds / 1000;

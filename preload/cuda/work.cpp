@@ -52,6 +52,19 @@ Event event_with_stack(Op op, int device, Work kind) {
           .device = static_cast<uint16_t>(device)};
 }
 
+// Out of line, so that the usual call saves no registers for them.
+[[gnu::noinline, gnu::cold]] void write_gap(int device, Work kind, uint64_t nanoseconds) {
+  Event gap = event_with_stack(Op::kGap, device, kind);
+  gap.duration_us = to_microseconds(nanoseconds);
+  trace::write(gap);
+}
+
+[[gnu::noinline, gnu::cold]] void write_use(int device, Work kind, uint64_t bytes) {
+  Event use = event_with_stack(Op::kUse, device, kind);
+  use.amount = bytes;
+  trace::write(use);
+}
+
 }  // namespace
 
 void count_work(int device, Work kind, uint64_t bytes) {
@@ -62,23 +75,15 @@ void count_work(int device, Work kind, uint64_t bytes) {
   const uint64_t last = work.last_busy.load(kRelaxed);
   work.last_busy.store(time, kRelaxed);
 
-  if (last != 0 && time >= last + kShortestGap) {
-    Event gap = event_with_stack(Op::kGap, device, kind);
-    gap.duration_us = to_microseconds(time - last);
-    trace::write(gap);
-  }
-  if (deserves_stack(work, work.total())) {
-    Event use = event_with_stack(Op::kUse, device, kind);
-    use.amount = bytes;
-    trace::write(use);
-  }
+  if (last != 0 && time >= last + kShortestGap) write_gap(device, kind, time - last);
+  if (deserves_stack(work, work.total())) write_use(device, kind, bytes);
 }
 
 void count_touch(int device) {
   if (device < 0) return;
   DeviceWork& work = devices[device];
   if (deserves_stack(work, work.touches.fetch_add(1, kRelaxed) + 1)) {
-    trace::write(event_with_stack(Op::kUse, device, Work::kTouch));
+    write_use(device, Work::kTouch, 0);
   }
 }
 

@@ -106,7 +106,7 @@ void before_fork() {
 
 void in_child() {
   const ScopedValue keep_errno(errno, errno);
-  process_start = read_clock(CLOCK_MONOTONIC);
+  restart_clock();
   this_thread.id = 0;
   trace::forget_parent();
   cuda::after_fork_in_child();

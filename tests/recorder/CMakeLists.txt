@@ -44,5 +44,5 @@ add_dependencies(recording recorder_jobs)
 
 vramtrace_test(recorder_test LIBRARIES recording recorder_parts vramtrace_schema
   LONG "Long*" SOURCES
-  durability_test.cpp hazards_test.cpp linkage_test.cpp native_stacks_test.cpp
+  clock_test.cpp durability_test.cpp hazards_test.cpp linkage_test.cpp native_stacks_test.cpp
   python_test.cpp records_test.cpp size_cap_test.cpp)
