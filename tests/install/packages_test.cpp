@@ -37,6 +37,12 @@ class TorchJobFrom : public testing::Test {
   Scratch scratch_;
 };
 
+using FreshCheckout = TorchJobFrom;
+
+TEST_F(FreshCheckout, TheDemoFindsAStrayContext) {
+  EXPECT_THAT(shell("copy/scripts/demo"), testing::HasSubstr("Stray context on GPU 0"));
+}
+
 TEST_F(TorchJobFrom, PipInstallWithNoHeadersAtHand) {
   shell(R"(python3 -m venv venv; cd copy
            VRAMTRACE_CACHE=/nowhere ../venv/bin/pip install .

@@ -1,0 +1,1 @@
+vramtrace_python_tests(manual_test.py CLASSES ManualTorchSessions ManualReferences)

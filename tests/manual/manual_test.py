@@ -1,0 +1,71 @@
+"""The manual shows what the product prints, and names only what exists."""
+
+import os
+import re
+import shutil
+import unittest
+from pathlib import Path
+
+from scratch import VRAMTRACE, ScratchTest
+
+SOURCE = Path(__file__).resolve().parents[2]
+PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md")), SOURCE / "samples/README.md"]
+
+
+def shown_commands(page):
+    """Each command of the page's console blocks, with the lines shown after it."""
+    for block in re.findall(r"^```console\n(.*?)^```", page.read_text(), re.M | re.S):
+        for part in re.split(r"^\$ ", block, flags=re.M)[1:]:
+            command, *lines = part.splitlines()
+            yield command, lines
+
+
+def without_durations(text):
+    return re.sub(r"[\d.]+ m?s\b", "TIME", " ".join(text.split()))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+class ManualTorchSessions(ScratchTest):
+    def test_each_command_prints_the_lines_shown(self):
+        shutil.copytree(SOURCE / "samples", self.here / "samples")
+        path = f"{VRAMTRACE.parent}:{Path(os.environ['TORCH_PYTHON']).parent}:/usr/bin:/bin"
+        commands = [shown for page in PAGES for shown in shown_commands(page)]
+        self.assertGreater(len(commands), 1)
+        for command, lines in commands:
+            with self.subTest(command):
+                output = self.command(
+                    "sh", "-c", f"{command} 2>&1", PATH=path, COLUMNS="100"
+                ).stdout
+                for line in lines:
+                    self.assertIn(without_durations(line), without_durations(output))
+
+
+class ManualReferences(ScratchTest):
+    def test_links_lead_somewhere(self):
+        for page in PAGES:
+            prose = re.sub(r"```.*?```|`.*?`|\n    [^\n]*", "", page.read_text(), flags=re.S)
+            for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
+                with self.subTest(page=page.name, target=target, anchor=anchor):
+                    linked = page.parent / target if target else page
+                    self.assertTrue(linked.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors(linked))
+
+    def test_named_scripts_exist(self):
+        for page in PAGES:
+            for script in re.findall(r"\bscripts/[\w-]+", page.read_text()):
+                self.assertTrue((SOURCE / script).exists(), f"{page.name}: {script}")
+
+    def test_the_readme_lists_every_command(self):
+        table = (SOURCE / "README.md").read_text().split("## Commands")[1].split("## ")[0]
+        overview = self.command(VRAMTRACE, "--help").stdout.split("Subcommands:\n")[1]
+        offered = re.findall(r"^  (\w+)  ", overview.split("\n\n")[0], re.M)
+        self.assertCountEqual(re.findall(r"^\| `(\w+)", table, re.M), offered)
+
+
+if __name__ == "__main__":
+    unittest.main()
