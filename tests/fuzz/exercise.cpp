@@ -1,8 +1,10 @@
 #include "tests/fuzz/exercise.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
+#include "analyzer/reports/export/export.h"
 #include "analyzer/reports/report.h"
 #include "tests/analyzer/trace_builder.h"
 
@@ -49,6 +51,25 @@ void write_troubled_rank(uint32_t rank, const fs::path& trace, TraceBuilder::End
   if (rank == 0) remove(folder / "events-1");
 }
 
+// These read the events a second time, so each input gets one of them.
+void replay(const Report& report, size_t choice) {
+  constexpr std::array kFormats = {export_csv, export_perfetto, export_pprof, export_pytorch};
+  choice %= kFormats.size() + 1;
+  if (choice == kFormats.size()) {
+    if (!render_html(report).ends_with("</html>\n"))
+      throw std::logic_error("the page is cut short");
+    return;
+  }
+  Export task{report.job};
+  for (const auto& process : report.job.processes) {
+    if (!process->gpus.empty()) task.processes.push_back(process.get());
+  }
+  if (task.processes.empty()) return;
+  task.on_events_read = [](uint64_t /*events*/) {};
+  OutputFile file("/dev/null", false);
+  kFormats.at(choice)(task, file);
+}
+
 }  // namespace
 
 std::vector<Bundle> seed_bundles(const fs::path& scratch) {
@@ -72,6 +93,7 @@ Outcome exercise(const Bundle& bundle, const fs::path& scratch) {
   for (const std::string& text : {render_text(report), render_json(report)}) {
     if (has_control_character(text)) throw std::logic_error("a report has a control character");
   }
+  replay(report, serialise_bundle(bundle).size());
   const bool damaged = std::ranges::any_of(job.processes, [](auto& one) { return one->damaged; });
   return damaged ? Outcome::kReadInPart : Outcome::kRead;
 }

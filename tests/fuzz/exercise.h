@@ -14,8 +14,8 @@ std::vector<Bundle> seed_bundles(const std::filesystem::path& scratch);
 
 enum class Outcome { kRefused, kReadInPart, kRead };
 
-// Writes the trace at `scratch`, reads it, and renders its reports. Throws if any but the reader
-// does, or when a report has a control character.
+// Writes the trace at `scratch`, reads it, and renders its reports and an export. Throws if any but
+// the reader does, or when a report has a control character.
 Outcome exercise(const Bundle& bundle, const std::filesystem::path& scratch);
 
 // Any of C0 but a line feed, DEL, or any of C1.
