@@ -13,7 +13,7 @@ namespace vramtrace {
 namespace {
 
 // multiprocessing starts its workers with -c too.
-bool runs_command_line(const trace::Identity& identity) {
+bool runs_command_line(const Identity& identity) {
   const auto flag = std::ranges::find(identity.command, "-c");
   return identity.command.end() - flag >= 2 && !contains(flag[1], "from multiprocessing.");
 }

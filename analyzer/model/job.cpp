@@ -65,7 +65,7 @@ uint64_t earliest_start(const std::vector<std::filesystem::path>& folders) {
 // A process that was given twice, or copied twice, counts once: by its longest copy.
 void sort_and_drop_copies(std::vector<std::unique_ptr<const Process>>& processes) {
   const auto name = [](const auto& process) {
-    const trace::Identity& identity = process->identity();
+    const Identity& identity = process->identity();
     return std::tuple(process->rank.value_or(UINT32_MAX), std::string_view(identity.host),
                       identity.start_unix_ns, identity.pid);
   };

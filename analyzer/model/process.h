@@ -40,7 +40,7 @@ class Process {
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  const trace::Identity& identity() const { return *records->identity; }
+  const Identity& identity() const { return *records->identity; }
   const ledger::State& state() const { return ledger.state(); }
   // It ended by itself, and all of its trace was read.
   bool is_complete() const { return records->exit && !records->recording_stopped && !damaged; }

@@ -115,9 +115,8 @@ class ProcessReader {
     if (!records.exit || records.contexts.empty() || trace_.damaged) return false;
     if (!ring_.empty()) return no_segments && ring_events_.empty();
     // Where no ring could be mapped, _exit leaves neither.
-    const bool had_ring = std::ranges::none_of(
-        records.notes, [](const std::string& note) { return note.starts_with("cannot map "); });
-    return had_ring && !records.recording_stopped && !trace_.ledger.state().shutdown_ns;
+    return !records.ring_in_memory && !records.recording_stopped &&
+           !trace_.ledger.state().shutdown_ns;
   }
 
   void read_records() {

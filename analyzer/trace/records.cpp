@@ -34,7 +34,8 @@ Identity convert(const pb::Process& process) {
                     .start_unix_ns = process.start_unix_ns(),
                     .directory = printable(process.directory()),
                     .simulated = process.simulated(),
-                    .native_tensor_stacks = process.native_tensor_stacks()};
+                    .native_tensor_stacks = process.native_tensor_stacks(),
+                    .max_size = process.max_size()};
   for (const std::string& word : process.command()) identity.command.push_back(printable(word));
   return identity;
 }
@@ -138,6 +139,7 @@ void add_record(Records& records, const pb::Record& record) {
     case pb::Record::kNote:
       records.notes.push_back(printable(record.note().text()));
       records.recording_stopped |= record.note().recording_stopped();
+      records.ring_in_memory |= record.note().ring_in_memory();
       break;
     case pb::Record::kExit:
       records.exit = {record.exit().time(), record.exit().status()};

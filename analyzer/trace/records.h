@@ -13,19 +13,9 @@
 #include <unordered_map>
 #include <vector>
 
-namespace vramtrace::trace {
+#include "proto/identity.h"
 
-struct Identity {
-  std::string run_id;
-  std::string host;
-  uint32_t pid = 0;
-  uint32_t parent_pid = 0;
-  uint64_t start_unix_ns = 0;
-  std::vector<std::string> command;
-  std::string directory;
-  bool simulated = false;
-  bool native_tensor_stacks = false;
-};
+namespace vramtrace::trace {
 
 struct Gpu {
   std::optional<uint32_t> index;
@@ -159,6 +149,7 @@ struct Records {
   std::vector<Sharing> sharings;
   std::vector<std::string> notes;
   bool recording_stopped = false;
+  bool ring_in_memory = false;
   std::optional<Exit> exit;
   size_t weight = 0;  // Roughly, the bytes of memory that all this takes.
 };

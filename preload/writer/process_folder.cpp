@@ -28,7 +28,7 @@ std::vector<std::string> read_command() {
 
 }  // namespace
 
-record::Process describe_process() {
+Identity describe_process() {
   utsname system = {};
   uname(&system);
   return {.run_id = config().run_id,
@@ -43,7 +43,7 @@ record::Process describe_process() {
           .max_size = config().max_size};
 }
 
-ProcessFolder create_process_folder(const record::Process& process) {
+ProcessFolder create_process_folder(const Identity& process) {
   ProcessFolder folder;
   std::string directory = config().output;
   if (settings::claim_trace_directory(directory, process.run_id) != process.run_id) {

@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "preload/writer/records.h"
+#include "proto/identity.h"
 
 namespace vramtrace::preload {
 
-record::Process describe_process();
+Identity describe_process();
 
 struct ProcessFolder {
   std::string path;
@@ -16,6 +16,6 @@ struct ProcessFolder {
 };
 
 // Throws std::runtime_error with the path and the cause.
-ProcessFolder create_process_folder(const record::Process& process);
+ProcessFolder create_process_folder(const Identity& process);
 
 }  // namespace vramtrace::preload

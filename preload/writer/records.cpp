@@ -81,7 +81,7 @@ std::string record_of(Kind kind, const Values&... values) {
 
 }  // namespace
 
-std::string encode(const Process& process) {
+std::string encode(const Identity& process) {
   return record_of(kProcess, process.run_id, process.host, process.pid, process.parent_pid,
                    process.start_unix_ns, process.command, process.directory, process.simulated,
                    process.native_tensor_stacks, process.max_size);
@@ -129,7 +129,9 @@ std::string encode(const Sharing& sharing) {
   return record_of(kSharing, sharing.kind, sharing.device, sharing.peer_device, sharing.stack);
 }
 
-std::string encode(const Note& note) { return record_of(kNote, note.text, note.recording_stopped); }
+std::string encode(const Note& note) {
+  return record_of(kNote, note.text, note.recording_stopped, note.ring_in_memory);
+}
 
 std::string encode(const CellLine& cell) {
   return record_of(kCellLine, cell.file, cell.line, cell.number, cell.text);

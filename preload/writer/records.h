@@ -7,20 +7,9 @@
 #include <string_view>
 #include <vector>
 
-namespace vramtrace::preload::record {
+#include "proto/identity.h"
 
-struct Process {
-  std::string run_id;
-  std::string host;
-  uint32_t pid = 0;
-  uint32_t parent_pid = 0;
-  uint64_t start_unix_ns = 0;
-  std::vector<std::string> command;
-  std::string directory;
-  bool simulated = false;
-  bool native_tensor_stacks = false;
-  uint64_t max_size = 0;
-};
+namespace vramtrace::preload::record {
 
 struct Fact {
   std::string_view name;
@@ -131,10 +120,11 @@ struct CellLine {
 struct Note {
   std::string_view text;
   bool recording_stopped = false;
+  bool ring_in_memory = false;
 };
 
 // Each returns one pb::Record. Text is cut at the format's limit.
-std::string encode(const Process& process);
+std::string encode(const Identity& process);
 std::string encode(const Fact& fact);
 std::string encode(const Gpu& gpu);
 std::string encode(const String& string);

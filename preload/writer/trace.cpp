@@ -56,7 +56,9 @@ void start_writer() {
 
   if (!config().complaint.empty()) warn(config().complaint);
   for (const Writer::Remark& remark : created->remarks()) {
-    (remark.urgent ? warn : note)(remark.text);
+    write_record(
+        record::encode(record::Note{.text = remark.text, .ring_in_memory = remark.ring_in_memory}));
+    print_warning(remark.text);
   }
 }
 

@@ -66,9 +66,9 @@ void Writer::run() {
 
 void Writer::set_up() {
   leave_descriptor_table();
-  const record::Process process = describe_process();
+  const Identity process = describe_process();
   const ProcessFolder folder = create_process_folder(process);
-  if (!folder.complaint.empty()) remarks_.push_back({folder.complaint, true});
+  if (!folder.complaint.empty()) remarks_.push_back({folder.complaint});
 
   const uint64_t ring_bytes = std::bit_floor(std::min(kLargestRing, config().max_size / 8));
   files_.emplace(folder.path, config().max_size - config().max_size / kSymbolsShare - ring_bytes);

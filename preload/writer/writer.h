@@ -17,7 +17,7 @@ class Writer {
  public:
   struct Remark {
     std::string text;
-    bool urgent = false;
+    bool ring_in_memory = false;
   };
 
   // `on_failure` is called on the writer's thread.

@@ -129,6 +129,16 @@ TEST(BadDisk, WithoutSharedMappingsEverythingIsStillRecorded) {
   EXPECT_THAT(json_report(scratch, "trace")["warnings"].dump(), HasSubstr("a kill can lose"));
 }
 
+TEST(BadDisk, ExitAtOnceWithoutSharedMappingsIsNoDamage) {
+  const Scratch scratch;
+  const Result result =
+      record(scratch, {job("victim"), "counts", "_exit", "1000"}, bad_disk("no-mmap"));
+  ASSERT_EQ(result.status, 3) << result.err;
+  const auto processes = read_processes(scratch / "trace");
+  EXPECT_TRUE(processes.at(0).records.exit.has_value());
+  EXPECT_FALSE(processes.at(0).damaged);
+}
+
 TEST(Directory, ASecondRunNeverMixesWithTheFirst) {
   const Scratch scratch;
   const Arguments command = {job("hazard_small_stack")};

@@ -23,8 +23,7 @@ pb::Record round_trip(const Args&... args) {
 
 TEST(Records, Process) {
   const auto got =
-      round_trip(record::Process{"run", "host", 1, 2, 3, {"a", "", "b"}, "/d", true, false, 4})
-          .process();
+      round_trip(Identity{"run", "host", 1, 2, 3, {"a", "", "b"}, "/d", true, false, 4}).process();
   EXPECT_EQ(std::tuple(got.run_id(), got.host(), got.pid(), got.parent_pid(), got.start_unix_ns()),
             std::tuple("run", "host", 1U, 2U, 3U));
   EXPECT_EQ(std::vector(got.command().begin(), got.command().end()),
@@ -97,6 +96,7 @@ TEST(Records, Incidents) {
             std::tuple(pb::Sharing::IPC_EXPORT, 1U, 3U, 4U));
   const auto note = round_trip(record::Note{"text", true}).note();
   EXPECT_EQ(std::tuple(note.text(), note.recording_stopped()), std::tuple("text", true));
+  EXPECT_TRUE(round_trip(record::Note{.ring_in_memory = true}).note().ring_in_memory());
   const auto exit = parse(record::EncodedExit(UINT64_MAX, 255).bytes()).exit();
   EXPECT_EQ(std::tuple(exit.time(), exit.status()), std::tuple(UINT64_MAX, 255));
 }
