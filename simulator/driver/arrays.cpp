@@ -1,63 +1,25 @@
 // CUDA arrays. Their layout is opaque, so the charge is their elements' size in whole pages.
 
+#include "simulator/driver/arrays.h"
+
+#include <bit>
+
 #include "simulator/driver/streams.h"
 
 namespace vramtrace::simulator {
 namespace {
 
-struct Array {
-  Context* context;
-  uint64_t bytes;
-
-  void charge(int sign) const {
-    context->device->charge(Kind::kArray, sign * bytes, sign * round_up(bytes, kPageBytes));
-  }
-};
-using Arrays = Handles<Array, void*>;
-
-uint64_t channel_bytes(CUarray_format format) {
-  switch (format) {
-    case CU_AD_FORMAT_UNSIGNED_INT8:
-    case CU_AD_FORMAT_SIGNED_INT8:
-      return 1;
-    case CU_AD_FORMAT_UNSIGNED_INT16:
-    case CU_AD_FORMAT_SIGNED_INT16:
-    case CU_AD_FORMAT_HALF:
-      return 2;
-    case CU_AD_FORMAT_UNSIGNED_INT32:
-    case CU_AD_FORMAT_SIGNED_INT32:
-    case CU_AD_FORMAT_FLOAT:
-      return 4;
-    default:
-      not_modelled("This format of CUDA array");
-  }
-}
-
-uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
-  constexpr size_t kLongestSide = 1 << 17;
-  require(shape.Width > 0 && std::max({shape.Width, shape.Height, shape.Depth}) <= kLongestSide);
-  require(shape.NumChannels == 1 || shape.NumChannels == 2 || shape.NumChannels == 4);
-  if (shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) return 0;
-  // Layers and the faces of a cube map keep their number at every level.
-  const bool layered = shape.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
-  const size_t longest = std::max({shape.Width, shape.Height, layered ? 0 : shape.Depth});
-  uint64_t elements = 0;
-  for (unsigned level = 0; level < std::max(levels, 1U) && longest >> level; ++level) {
-    const auto side = [](size_t length) { return std::max<size_t>(length, 1); };
-    elements += side(shape.Width >> level) * side(shape.Height >> level) *
-                side(shape.Depth >> (layered ? 0 : level));
-  }
-  return elements * shape.NumChannels * channel_bytes(shape.Format);
-}
-
-template <class Handle>
-CUresult create_array(Handle* out, const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned levels) {
+template <class ArrayHandle>
+CUresult create_array(ArrayHandle* out, const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned levels) {
   return api([&] {
     require(out && shape);
-    const Array array = {&current_context(), array_bytes(*shape, levels)};
+    Array array(current_context(), *shape, levels);
+    if (!(shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))) {
+      array.own_bytes = array.layer_bytes() * array.layers();
+    }
     forbid_during_capture();
     array.charge(1);
-    *out = static_cast<Handle>(Arrays::add(array));
+    *out = static_cast<ArrayHandle>(Arrays::add(array));
   });
 }
 
@@ -71,6 +33,70 @@ CUresult destroy_array(void* handle) {
 }
 
 }  // namespace
+
+Packing packing_of(const CUDA_ARRAY3D_DESCRIPTOR& shape) {
+  const uint64_t channels = shape.NumChannels;
+  switch (shape.Format) {
+    case CU_AD_FORMAT_UNSIGNED_INT8:
+    case CU_AD_FORMAT_SIGNED_INT8:
+    case CU_AD_FORMAT_UNORM_INT8X1 ... CU_AD_FORMAT_UNORM_INT8X4:
+    case CU_AD_FORMAT_SNORM_INT8X1 ... CU_AD_FORMAT_SNORM_INT8X4:
+      return {1, channels};
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF:
+    case CU_AD_FORMAT_UNORM_INT16X1 ... CU_AD_FORMAT_UNORM_INT16X4:
+    case CU_AD_FORMAT_SNORM_INT16X1 ... CU_AD_FORMAT_SNORM_INT16X4:
+      return {1, 2 * channels};
+    case CU_AD_FORMAT_UNSIGNED_INT32:
+    case CU_AD_FORMAT_SIGNED_INT32:
+    case CU_AD_FORMAT_FLOAT:
+      return {1, 4 * channels};
+    case CU_AD_FORMAT_BC1_UNORM ... CU_AD_FORMAT_BC1_UNORM_SRGB:
+    case CU_AD_FORMAT_BC4_UNORM ... CU_AD_FORMAT_BC4_SNORM:
+      return {4, 8};
+    case CU_AD_FORMAT_BC2_UNORM ... CU_AD_FORMAT_BC3_UNORM_SRGB:
+    case CU_AD_FORMAT_BC5_UNORM ... CU_AD_FORMAT_BC7_UNORM_SRGB:
+      return {4, 16};
+    // 4:2:0 video has four samples of brightness to two of colour.
+    case CU_AD_FORMAT_NV12:
+      return {2, 6};
+    case CU_AD_FORMAT_P010:
+    case CU_AD_FORMAT_P016:
+      return {2, 12};
+    default:
+      not_modelled("This format of CUDA array");
+  }
+}
+
+Array::Array(Context& owner, const CUDA_ARRAY3D_DESCRIPTOR& description, unsigned wanted_levels)
+    : context(&owner), shape(description) {
+  constexpr size_t kLongestSide = 1 << 17;
+  require(shape.Width > 0 && std::max({shape.Width, shape.Height, shape.Depth}) <= kLongestSide);
+  // Only the formats that pack elements together can have three channels.
+  require(shape.NumChannels >= 1 && shape.NumChannels <= 4 &&
+          (packing_of(shape).side > 1 || shape.NumChannels != 3));
+  levels = std::clamp<unsigned>(wanted_levels, 1, std::bit_width(std::ranges::max(extent(0))));
+}
+
+std::array<uint64_t, 3> Array::extent(unsigned level) const {
+  const auto side = [&](size_t length) { return std::max<uint64_t>(length >> level, 1); };
+  return {side(shape.Width), side(shape.Height), is_layered() ? 1 : side(shape.Depth)};
+}
+
+uint64_t Array::layer_bytes(unsigned first_level) const {
+  const auto [side, bytes] = packing_of(shape);
+  uint64_t squares = 0;
+  for (unsigned level = first_level; level < levels; ++level) {
+    const auto [width, height, depth] = extent(level);
+    squares += round_up(width, side) / side * (round_up(height, side) / side) * depth;
+  }
+  return squares * bytes;
+}
+
+void Array::charge(int sign) const {
+  context->device->charge(Kind::kArray, sign * own_bytes, sign * round_up(own_bytes, kPageBytes));
+}
 
 void release_arrays(Context& context) {
   Arrays::remove_if([&](const Array& array) {

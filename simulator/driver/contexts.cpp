@@ -58,10 +58,14 @@ void tear_down(Context& context) {
   release_streams(context);
   release_blocks(context);
   release_arrays(context);
+  release_external_memory(context);
   release_modules(context);
   context.device->charge(Kind::kStack, 0, -context.state.stack_bytes);
   context.device->charge(Kind::kContext, 0, -settings().context_bytes);
-  for (CUcontext other : contexts()) std::erase(other->state.peers, &context);
+  for (CUcontext other : contexts()) {
+    std::erase(other->state.peers, &context);
+    if (other->green && other->device->primary == &context) other->active = false;
+  }
   --account.contexts;
   context.active = false;
 }
@@ -102,23 +106,28 @@ Context& new_context(Device& device) { return *contexts().emplace_back(new Conte
 
 Context& live_context(CUcontext handle) {
   require(known_context(handle).active, CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  return *handle;
+  return handle->green ? *handle->device->primary : *handle;
 }
 
 Context& current_context() {
   Context* context = current;
   require(context != nullptr, CUDA_ERROR_INVALID_CONTEXT);
   require(context->active, CUDA_ERROR_CONTEXT_IS_DESTROYED);
-  return *context;
+  return context->green ? *context->device->primary : *context;
+}
+
+CUcontext current_handle() { return current; }
+
+void retain(Device& device) {
+  if (!device.primary->active) create(*device.primary);
+  ++device.retains;
 }
 
 CUresult retain_primary(CUcontext* context, CUdevice ordinal) {
   return api([&] {
     CUcontext& out = output(context);
-    Device& gpu = device(ordinal);
-    if (!gpu.primary->active) create(*gpu.primary);
-    ++gpu.retains;
-    out = gpu.primary;
+    retain(device(ordinal));
+    out = device(ordinal).primary;
   });
 }
 
@@ -183,13 +192,32 @@ CUresult cuCtxCreate_v4(CUcontext* out, CUctxCreateParams*, unsigned flags, CUde
 
 CUresult cuCtxDestroy_v2(CUcontext context) {
   const CUresult result = destroy([&] {
-    require(live_context(context).device->primary != context, CUDA_ERROR_INVALID_CONTEXT);
+    require(&live_context(context) != context->device->primary, CUDA_ERROR_INVALID_CONTEXT);
     return context;
   });
   if (result == CUDA_SUCCESS && current == context) pop();
   return result;
 }
-CUresult cuCtxDetach(CUcontext context) { return cuCtxDestroy_v2(context); }
+
+CUresult cuCtxAttach(CUcontext* out, unsigned flags) {
+  return api([&] {
+    require(out && flags == 0);
+    ++current_context().state.attachments;
+    *out = current;
+  });
+}
+
+// Creation counts as the first use.
+CUresult cuCtxDetach(CUcontext context) {
+  bool is_last_use = false;
+  const CUresult error = api([&] {
+    require(context == current, CUDA_ERROR_INVALID_CONTEXT);
+    int& attachments = current_context().state.attachments;
+    is_last_use = attachments == 0;
+    if (!is_last_use) --attachments;
+  });
+  return is_last_use ? cuCtxDestroy_v2(context) : error;
+}
 
 // These two take no lock: runtimes and recorders call them around every other call.
 CUresult cuCtxGetCurrent(CUcontext* context) {

@@ -134,6 +134,12 @@ Device& device(CUdevice ordinal) {
   return devices()[ordinal];
 }
 
+Device& device_of_gpu(int gpu) {
+  const auto found = std::ranges::find(devices(), gpu, &Device::gpu);
+  require(found != devices().end(), CUDA_ERROR_INVALID_DEVICE);
+  return *found;
+}
+
 Account& Device::account() const { return this_process().gpus[gpu]; }
 
 void Device::charge(Kind kind, int64_t requested, int64_t charged) const {

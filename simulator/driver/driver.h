@@ -109,6 +109,8 @@ Machine& machine();
 Process& this_process();
 std::vector<Device>& devices();
 Device& device(CUdevice ordinal);
+// By nvidia-smi index, which is how other processes name a GPU.
+Device& device_of_gpu(int gpu);
 int device_attribute(const Device& device, CUdevice_attribute attribute);
 
 // Refuses a size that no GPU could hold, before any arithmetic on it can overflow.
@@ -124,9 +126,11 @@ struct CUctx_st {
   vramtrace::simulator::Device* device;
   std::atomic<bool> active = false;
   unsigned flags = 0;
+  CUgreenCtx green = nullptr;  // If this handle stands for a green context. Its state is unused.
 
   struct State {
     uint64_t id = 0;
+    int attachments = 0;
     uint64_t done_at = 0;      // When all work queued so far will be over.
     uint64_t small_bytes = 0;  // In blocks that share pages.
     uint64_t stack_bytes = 0;
@@ -140,8 +144,11 @@ namespace vramtrace::simulator {
 using Context = CUctx_st;
 
 Context& new_context(Device& device);
+// For a green context, these two give the primary one.
 Context& live_context(CUcontext handle);
 Context& current_context();
+CUcontext current_handle();
+void retain(Device& device);
 CUresult retain_primary(CUcontext* context, CUdevice ordinal);
 CUresult declare_global(CUlibrary library, const char* name, size_t bytes);
 
@@ -151,6 +158,7 @@ void announce(ResourceEvent event, CUcontext context, uint32_t module_id = 0);
 // What each part of the driver gives up when a context goes.
 void release_blocks(Context& context);
 void release_arrays(Context& context);
+void release_external_memory(Context& context);
 void release_streams(Context& context);
 void release_modules(Context& context);
 

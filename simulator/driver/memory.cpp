@@ -65,7 +65,7 @@ CUdeviceptr allocate_on_device(Kind kind, uint64_t bytes) {
 // Managed pages move to a GPU only when a kernel touches them, which none does here.
 CUdeviceptr allocate_on_host(Kind kind, uint64_t bytes) {
   Context& context = context_for_allocation(bytes);
-  const CUdeviceptr base = map_anonymous(bytes, PROT_READ | PROT_WRITE);
+  const CUdeviceptr base = map_host_memory(bytes);
   context.device->charge(kind, bytes, 0);
   add_block({base, bytes, kind, context.device, &context}).on_host = true;
   return base;
@@ -107,7 +107,7 @@ void describe_pointer(void* out, CUpointer_attribute attribute, CUdeviceptr addr
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return write_as(out, block.bytes);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-      return write_as(out, block.kind == Kind::kPool ? block.pool : nullptr);
+      return write_as(out, block.kind != Kind::kGraph ? block.pool : nullptr);
     default:
       not_modelled("This attribute of cuPointerGetAttribute");
   }
@@ -134,13 +134,12 @@ Block& add_block(const Block& block) { return blocks()[block.base] = block; }
 
 void free_block(const Block& block) {
   forget_contents(block.base, block.bytes);
+  if (block.pool) block.pool->give_back(block.bytes);
   if (block.on_host) {
     block.device->charge(block.kind, -block.bytes, 0);
     if (block.kind != Kind::kRegistered) munmap(reinterpret_cast<void*>(block.base), block.bytes);
   } else {
-    if (block.pool) {
-      block.pool->give_back(block.bytes);
-    } else if (!block.imported && block.kind != Kind::kModules) {
+    if (!block.pool && !block.imported && block.kind != Kind::kModules) {
       charge_device_block(*block.context, block.kind, block.bytes, -1);
     }
     // A graph's node keeps its address for the next launch.
@@ -148,6 +147,8 @@ void free_block(const Block& block) {
   }
   blocks().erase(CUdeviceptr{block.base});
 }
+
+CUdeviceptr map_host_memory(uint64_t bytes) { return map_anonymous(bytes, PROT_READ | PROT_WRITE); }
 
 CUdeviceptr take_addresses(uint64_t bytes) {
   const uint64_t size = std::bit_ceil(std::max(bytes, kAlignment));
@@ -219,8 +220,8 @@ CUresult cuMemFree_v2(CUdeviceptr base) {
   return api([&] {
     if (base == 0) return;
     const Block& block = block_at(base);
-    require(!block.imported && block.kind >= Kind::kPlain && block.kind < Kind::kPinned &&
-            block.kind != Kind::kVirtual);
+    require(block.pool || (!block.from_ipc && block.kind >= Kind::kPlain &&
+                           block.kind < Kind::kPinned && block.kind != Kind::kVirtual));
     free_synchronously(block);
   });
 }
@@ -237,7 +238,7 @@ CUresult cuMemFreeHost(void* pointer) {
   return api([&] {
     if (!pointer) return;
     const Block& block = block_at(reinterpret_cast<CUdeviceptr>(pointer));
-    require(block.kind == Kind::kPinned);
+    require(block.kind == Kind::kPinned && !block.pool);
     free_synchronously(block);
   });
 }

@@ -9,21 +9,95 @@ namespace {
 
 constexpr uint64_t kChunkBytes = 32 * kMiB;
 
-using Pools = Handles<Pool, CUmemoryPool>;
+// A pool at that location, without its limits.
+Pool pool_for(CUmemLocation location, CUmemAllocationType type) {
+  const bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  require(managed || type == CU_MEM_ALLOCATION_TYPE_PINNED);
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+    return {&device(location.id), managed ? Kind::kManaged : Kind::kPool};
+  }
+  require(location.type == CU_MEM_LOCATION_TYPE_HOST ||
+          location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA ||
+          (managed && location.type == CU_MEM_LOCATION_TYPE_NONE));
+  return {nullptr, managed ? Kind::kManaged : Kind::kPinned};
+}
 
-struct DevicePools {
+struct ChosenPools {
   CUmemoryPool standard = nullptr;
   CUmemoryPool current = nullptr;
-  Pool graphs;
 };
 
-DevicePools& pools_of(Device& device) {
-  DevicePools& pools = immortal<std::map<Device*, DevicePools>>()[&device];
-  if (!pools.standard) {
-    pools.current = pools.standard = Pools::add({&device, Kind::kPool});
-    pools.graphs = {&device, Kind::kGraph};
-  }
+// The host is one location, since it has one NUMA node.
+ChosenPools& pools_like(const Pool& pool) {
+  auto& pools =
+      immortal<std::map<std::pair<Device*, Kind>, ChosenPools>>()[{pool.device, pool.kind}];
+  if (!pools.standard) pools.current = pools.standard = Pools::add({pool.device, pool.kind});
   return pools;
+}
+
+ChosenPools& pools_of(Device& device) { return pools_like({&device, Kind::kPool}); }
+
+ChosenPools& pools_at(const CUmemLocation* location, CUmemAllocationType type) {
+  require(location != nullptr);
+  return pools_like(pool_for(*location, type));
+}
+
+void make_current(ChosenPools& pools, CUmemoryPool handle) {
+  const Pool& pool = find_pool(handle);
+  require(!pool.imported && &pools_like(pool) == &pools);
+  pools.current = handle;
+}
+
+void allocate(CUdeviceptr* out, size_t bytes, Pool& pool, Stream& stream) {
+  require(out && !pool.imported);
+  require_plausible(bytes);
+  Device* gpu = pool.device ? pool.device : stream.context->device;
+  if (bytes == 0) {
+    *out = 0;
+  } else if (Graph* graph = capturing_graph(stream)) {
+    if (!pool.is_on_gpu()) not_modelled("Capturing an allocation from a host or managed pool");
+    graph->add_allocation(*gpu, bytes, out);
+  } else {
+    pool.take(bytes);
+    *out = pool.is_on_gpu() ? take_addresses(bytes) : map_host_memory(bytes);
+    add_block({*out, bytes, pool.kind, gpu, nullptr, &pool}).on_host = !pool.is_on_gpu();
+    if (!pool.is_on_gpu()) gpu->charge(pool.kind, bytes, 0);
+  }
+}
+
+void charge_pool(const Pool& pool, int64_t requested, int64_t charged) {
+  if (pool.is_on_gpu()) pool.device->charge(pool.kind, requested, charged);
+}
+
+}  // namespace
+
+void Pool::reserve(uint64_t more_bytes) {
+  const uint64_t needed = round_up(used + more_bytes, kChunkBytes);
+  if (needed <= reserved) return;
+  require(limit == 0 || needed <= round_up(limit, kChunkBytes), CUDA_ERROR_OUT_OF_MEMORY);
+  charge_pool(*this, 0, needed - reserved);
+  reserved = needed;
+  reserved_high = std::max(reserved_high, reserved);
+}
+
+void Pool::take(uint64_t bytes) {
+  reserve(round_up(bytes, kAlignment));
+  charge_pool(*this, bytes, 0);
+  used += round_up(bytes, kAlignment);
+  used_high = std::max(used_high, used);
+}
+
+void Pool::give_back(uint64_t bytes) {
+  charge_pool(*this, -bytes, 0);
+  used -= round_up(bytes, kAlignment);
+  if (destroyed && used == 0) trim(0);
+}
+
+void Pool::trim(uint64_t keep) {
+  if (keep >= reserved) return;
+  const uint64_t kept = round_up(std::max(used, keep), kChunkBytes);
+  if (kept != reserved) charge_pool(*this, 0, kept - reserved);
+  reserved = kept;
 }
 
 Pool& find_pool(CUmemoryPool handle) {
@@ -32,50 +106,10 @@ Pool& find_pool(CUmemoryPool handle) {
   return pool;
 }
 
-void allocate(CUdeviceptr* out, size_t bytes, Pool& pool, Stream& stream) {
-  require_plausible(bytes);
-  if (bytes == 0) {
-    output(out) = 0;
-  } else if (Graph* graph = capturing_graph(stream)) {
-    graph->add_allocation(*pool.device, bytes, &output(out));
-  } else {
-    require(out != nullptr);
-    pool.take(bytes);
-    *out = add_block({take_addresses(bytes), bytes, Kind::kPool, pool.device, nullptr, &pool}).base;
-  }
+Pool& graph_pool(Device& device) {
+  auto& pools = immortal<std::map<Device*, Pool>>();
+  return pools.try_emplace(&device, Pool{&device, Kind::kGraph}).first->second;
 }
-
-}  // namespace
-
-void Pool::reserve(uint64_t more_bytes) {
-  const uint64_t needed = round_up(used + more_bytes, kChunkBytes);
-  if (needed <= reserved) return;
-  device->charge(kind, 0, needed - reserved);
-  reserved = needed;
-  reserved_high = std::max(reserved_high, reserved);
-}
-
-void Pool::take(uint64_t bytes) {
-  reserve(round_up(bytes, kAlignment));
-  device->charge(kind, bytes, 0);
-  used += round_up(bytes, kAlignment);
-  used_high = std::max(used_high, used);
-}
-
-void Pool::give_back(uint64_t bytes) {
-  device->charge(kind, -bytes, 0);
-  used -= round_up(bytes, kAlignment);
-  if (destroyed && used == 0) trim(0);
-}
-
-void Pool::trim(uint64_t keep) {
-  if (keep >= reserved) return;
-  const uint64_t kept = round_up(std::max(used, keep), kChunkBytes);
-  if (kept != reserved) device->charge(kind, 0, kept - reserved);
-  reserved = kept;
-}
-
-Pool& graph_pool(Device& device) { return pools_of(device).graphs; }
 
 void trim_pools() {
   for (auto& [handle, pool] : Pools::all()) {
@@ -92,19 +126,29 @@ CUresult cuDeviceGetMemPool(CUmemoryPool* out, CUdevice ordinal) {
   return api([&] { output(out) = pools_of(device(ordinal)).current; });
 }
 CUresult cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool handle) {
-  return api([&] {
-    require(find_pool(handle).device == &device(ordinal));
-    pools_of(device(ordinal)).current = handle;
-  });
+  return api([&] { make_current(pools_of(device(ordinal)), handle); });
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool* out, CUmemLocation* location,
+                                CUmemAllocationType type) {
+  return api([&] { output(out) = pools_at(location, type).standard; });
+}
+CUresult cuMemGetMemPool(CUmemoryPool* out, CUmemLocation* location, CUmemAllocationType type) {
+  return api([&] { output(out) = pools_at(location, type).current; });
+}
+CUresult cuMemSetMemPool(CUmemLocation* location, CUmemAllocationType type, CUmemoryPool handle) {
+  return api([&] { make_current(pools_at(location, type), handle); });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
   return api([&] {
-    require(out && properties && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
-      not_modelled("cuMemPoolCreate for host memory");
-    }
-    *out = Pools::add({&device(properties->location.id), Kind::kPool});
+    require(out && properties);
+    require(!(properties->handleTypes & CU_MEM_HANDLE_TYPE_FABRIC), CUDA_ERROR_NOT_PERMITTED);
+    Pool pool = pool_for(properties->location, properties->allocType);
+    pool.limit = properties->maxSize;
+    pool.shareable = properties->handleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    require(!pool.shareable || properties->location.type != CU_MEM_LOCATION_TYPE_HOST);
+    *out = Pools::add(pool);
   });
 }
 
@@ -112,7 +156,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
 CUresult cuMemPoolDestroy(CUmemoryPool handle) {
   return api([&] {
     Pool& pool = find_pool(handle);
-    DevicePools& pools = pools_of(*pool.device);
+    ChosenPools& pools = pools_like(pool);
     require(handle != pools.standard);
     if (pools.current == handle) pools.current = pools.standard;
     pool.destroyed = true;
@@ -176,7 +220,8 @@ CUresult cuMemFreeAsync(CUdeviceptr base, CUstream handle) {
     if (base == 0) return;
     if (Graph* graph = capturing_graph(stream)) return void(graph->add_free(base));
     const Block& block = block_at(base);
-    require(block.pool || (block.kind == Kind::kPlain && !block.imported));
+    require(block.pool || block.kind == Kind::kPool ||
+            (block.kind == Kind::kPlain && !block.from_ipc));
     free_block(block);
   });
 }

@@ -24,6 +24,20 @@ Stream& default_stream(Context& context, bool per_thread) {
   return stream;
 }
 
+// A stream outlives its green context, but cannot be used or even destroyed.
+Stream& created_stream(CUstream handle) {
+  Stream& stream = Streams::get(handle);
+  if (stream.green) live_context(stream.green);
+  return stream;
+}
+
+// The handle that a stream was made under, or for a default stream the current one.
+CUcontext context_handle_of(CUstream handle) {
+  const Stream& stream = find_stream(handle);
+  if (!Streams::find(handle)) return current_handle();
+  return stream.green ? stream.green : stream.context;
+}
+
 // The host may not ask about work that has only been captured.
 Stream& stream_to_wait_for(CUstream handle) {
   count_query();
@@ -45,12 +59,20 @@ CUresult call_back(CUstream handle, const std::function<void()>& callback) {
 
 }  // namespace
 
+CUstream create_stream(CUcontext context, unsigned flags, int priority) {
+  return Streams::add({.context = &live_context(context),
+                       .green = context->green ? context : nullptr,
+                       .flags = flags,
+                       .priority = std::clamp(priority, kGreatestPriority, 0),
+                       .id = next_id()});
+}
+
 Stream& find_stream(CUstream handle) {
   if (!handle) return default_stream(current_context(), per_thread_stream);
   if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
     return default_stream(current_context(), handle == CU_STREAM_PER_THREAD);
   }
-  return Streams::get(handle);
+  return created_stream(handle);
 }
 
 // The legacy stream waits for every blocking stream of its context.
@@ -109,10 +131,7 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
 CUresult cuStreamCreateWithPriority(CUstream* out, unsigned flags, int priority) {
   return api([&] {
     require(out && flags <= CU_STREAM_NON_BLOCKING);
-    *out = Streams::add({.context = &current_context(),
-                         .flags = flags,
-                         .priority = std::clamp(priority, kGreatestPriority, 0),
-                         .id = next_id()});
+    *out = create_stream(current_handle(), flags, priority);
   });
 }
 CUresult cuStreamCreate(CUstream* out, unsigned flags) {
@@ -121,7 +140,7 @@ CUresult cuStreamCreate(CUstream* out, unsigned flags) {
 
 CUresult cuStreamDestroy_v2(CUstream handle) {
   return api([&] {
-    Stream& stream = Streams::get(handle);
+    Stream& stream = created_stream(handle);
     if (stream.capture && stream.capture->streams[0] == &stream) {
       Graphs::remove(stream.capture->graph);
       close_capture(stream.capture);
@@ -146,11 +165,13 @@ CUresult cuStreamQuery(CUstream handle) {
 }
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
-  return api([&] { output(context) = find_stream(handle).context; });
+  return api([&] { output(context) = context_handle_of(handle); });
 }
 CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {
-  put(green, nullptr);
-  return cuStreamGetCtx(handle, context);
+  return api([&] {
+    output(context) = find_stream(handle).context;
+    put(green, context_handle_of(handle)->green);
+  });
 }
 CUresult cuStreamGetDevice(CUstream handle, CUdevice* ordinal) {
   return api([&] { output(ordinal) = find_stream(handle).context->device->ordinal; });

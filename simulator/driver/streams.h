@@ -49,6 +49,7 @@ struct Capture {
 
 struct Stream {
   Context* context;
+  CUcontext green = nullptr;  // The green context that it was made in, if any.
   unsigned flags = 0;
   int priority = 0;
   bool legacy = false;
@@ -58,6 +59,7 @@ struct Stream {
   Progress progress;
 };
 
+CUstream create_stream(CUcontext context, unsigned flags, int priority);
 Stream& find_stream(CUstream handle);
 // The graph that takes this stream's work, or null if the work runs now.
 Graph* capturing_graph(Stream& stream);

@@ -1,6 +1,8 @@
 // Virtual memory management. Memory from cuMemCreate lasts until its last reference, mapping and
 // exported descriptor are all gone.
 
+#include "simulator/driver/virtual_memory.h"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -13,44 +15,17 @@
 namespace vramtrace::simulator {
 namespace {
 
-// What an exported descriptor reads as.
-struct Description {
-  uint64_t bytes;
-  int gpu;
-  CUmemAllocationProp properties;
+struct Mapping {
+  Handle handle;
+  Hold memory;
 };
-
-struct Allocation {
-  Description description;
-  Device* device;
-  int references = 1;
-  int mappings = 0;
-  // Every exported descriptor holds a shared lock on this file, and so does every import.
-  std::string exported_file;
-  int imported_descriptor = -1;
-
-  void charge(int sign) const {
-    const bool on_gpu = description.properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    const int64_t bytes = sign * description.bytes;
-    device->charge(on_gpu ? Kind::kVirtual : Kind::kPinned, bytes, on_gpu ? bytes : 0);
-  }
-};
-
-using Handle = CUmemGenericAllocationHandle;
-using Allocations = Handles<Allocation, Handle>;
 
 struct VirtualMemory {
   std::map<CUdeviceptr, uint64_t> reservations;
-  std::map<CUdeviceptr, Handle> mappings;
+  std::map<CUdeviceptr, Mapping> mappings;
   std::vector<Handle> only_exported;
 };
 VirtualMemory& virtual_memory() { return immortal<VirtualMemory>(); }
-
-Allocation& referenced(Handle handle) {
-  Allocation& allocation = Allocations::get(handle, CUDA_ERROR_INVALID_VALUE);
-  require(allocation.references > 0);
-  return allocation;
-}
 
 bool is_locked(const std::string& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -61,8 +36,8 @@ bool is_locked(const std::string& path) {
 }
 
 void free_if_unused(Handle handle) {
-  const Allocation& allocation = Allocations::get(handle);
-  if (allocation.references > 0 || allocation.mappings > 0) return;
+  Allocation& allocation = Allocations::get(handle);
+  if (allocation.references > 0 || allocation.holds > 0) return;
   if (!allocation.exported_file.empty()) {
     if (is_locked(allocation.exported_file))
       return virtual_memory().only_exported.push_back(handle);
@@ -73,6 +48,7 @@ void free_if_unused(Handle handle) {
   } else {
     allocation.charge(-1);
   }
+  allocation.bindings.clear();  // First, since this may remove other allocations.
   Allocations::remove(handle);
 }
 
@@ -92,12 +68,45 @@ void require_mapped(CUdeviceptr base, size_t bytes) {
   require(bytes > 0 && next == base + bytes);
 }
 
+}  // namespace
+
+void Allocation::charge(int sign) const {
+  if (is_multicast()) return;
+  const bool on_gpu = description.properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  const int64_t bytes = sign * description.bytes;
+  device->charge(on_gpu ? Kind::kVirtual : Kind::kPinned, bytes, on_gpu ? bytes : 0);
+}
+
+Allocation& referenced(Handle handle) {
+  Allocation& allocation = Allocations::get(handle, CUDA_ERROR_INVALID_VALUE);
+  require(allocation.references > 0);
+  return allocation;
+}
+
+Hold hold(Handle handle) {
+  ++Allocations::get(handle).holds;
+  return {&Allocations::get(handle), [handle](Allocation* allocation) {
+            --allocation->holds;
+            free_if_unused(handle);
+          }};
+}
+
+Handle mapped_at(CUdeviceptr address) {
+  const Block* block = block_containing(address);
+  require(block && block->kind == Kind::kVirtual);
+  return virtual_memory().mappings[block->base].handle;
+}
+
+Description read_description(int file) {
+  Description description;
+  require(pread(file, &description, sizeof description, 0) == sizeof description);
+  return description;
+}
+
 void require_pages(uint64_t bytes) {
   require(bytes > 0 && bytes % kPageBytes == 0);
   require_plausible(bytes);
 }
-
-}  // namespace
 
 void collect_shared_memory() {
   for (const Handle handle : std::exchange(virtual_memory().only_exported, {}))
@@ -161,9 +170,7 @@ CUresult cuMemRelease(Handle handle) {
 
 CUresult cuMemRetainAllocationHandle(Handle* out, void* address) {
   return api([&] {
-    const Block* block = block_containing(reinterpret_cast<CUdeviceptr>(address));
-    require(out && block && block->kind == Kind::kVirtual);
-    *out = virtual_memory().mappings[block->base];
+    output(out) = mapped_at(reinterpret_cast<CUdeviceptr>(address));
     ++Allocations::get(*out).references;
   });
 }
@@ -175,8 +182,9 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* out, Handle
 CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset, Handle handle,
                   unsigned long long flags) {
   return api([&] {
-    Allocation& allocation = referenced(handle);
+    const Allocation& allocation = referenced(handle);
     require_pages(bytes);
+    require_whole_team(allocation);
     require(offset == 0 && flags == 0 && base % kPageBytes == 0 &&
             bytes <= allocation.description.bytes && !any_mapped(base, bytes));
     auto reservation = virtual_memory().reservations.upper_bound(base);
@@ -184,8 +192,7 @@ CUresult cuMemMap(CUdeviceptr base, size_t bytes, size_t offset, Handle handle,
     --reservation;
     require(base + bytes <= reservation->first + reservation->second);
     add_block({base, bytes, Kind::kVirtual, allocation.device});
-    virtual_memory().mappings[base] = handle;
-    ++allocation.mappings;
+    virtual_memory().mappings[base] = {handle, hold(handle)};
   });
 }
 
@@ -194,10 +201,8 @@ CUresult cuMemUnmap(CUdeviceptr base, size_t bytes) {
     require_mapped(base, bytes);
     forget_contents(base, bytes);
     for (CUdeviceptr next = base; next < base + bytes;) {
-      const Handle handle = virtual_memory().mappings.extract(next).mapped();
+      virtual_memory().mappings.erase(next);
       next += blocks().extract(next).mapped().bytes;
-      --Allocations::get(handle).mappings;
-      free_if_unused(handle);
     }
   });
 }
@@ -231,18 +236,16 @@ CUresult cuMemExportToShareableHandle(void* out, Handle handle, CUmemAllocationH
 CUresult cuMemImportFromShareableHandle(Handle* out, void* shared, CUmemAllocationHandleType type) {
   return api([&] {
     const int file = static_cast<int>(reinterpret_cast<intptr_t>(shared));
-    Description description;
-    require(out && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
-            pread(file, &description, sizeof description, 0) == sizeof description);
-    const auto owner = std::ranges::find(devices(), description.gpu, &Device::gpu);
-    require(owner != devices().end(), CUDA_ERROR_INVALID_DEVICE);
+    require(out && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    Description description = read_description(file);
+    Device& owner = description.team_size ? device(0) : device_of_gpu(description.gpu);
     if (description.properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
-      description.properties.location.id = owner->ordinal;
+      description.properties.location.id = owner.ordinal;
     }
     const int copy = fcntl(file, F_DUPFD_CLOEXEC, 0);
     require(copy >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     *out = Allocations::add(
-        {.description = description, .device = &*owner, .imported_descriptor = copy});
+        {.description = description, .device = &owner, .imported_descriptor = copy});
   });
 }
 

@@ -60,6 +60,57 @@ TEST(SimulatedContexts, TheRuntimeUsesACreatedContext) {
   });
 }
 
+TEST(SimulatedContexts, AGreenContextHoldsThePrimaryOneWhichOwnsItsMemory) {
+  simulate([] {
+    CUdevResource whole = {};
+    CUdevResource part = {};
+    CUdevResourceDesc share = nullptr;
+    CUgreenCtx green = nullptr;
+    CUcontext converted = nullptr;
+    CUcontext found = nullptr;
+    CUstream stream = nullptr;
+    CUdeviceptr block = 0;
+    unsigned parts = 1;
+    OK(cuInit(0));
+    OK(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
+    OK(cuDevSmResourceSplitByCount(&part, &parts, &whole, nullptr, 0, 15));
+    EXPECT_EQ(part.sm.smCount, 16);
+    OK(cuDevResourceGenerateDesc(&share, &part, 1));
+    OK(cuGreenCtxCreate(&green, share, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    EXPECT_EQ(used(), kContextBytes);
+    OK(cuCtxFromGreenCtx(&converted, green));
+    OK(cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+    OK(cuStreamGetCtx(stream, &found));
+    EXPECT_EQ(found, converted);
+    OK(cuCtxSetCurrent(converted));
+    OK(cuMemAlloc(&block, 4 * kMiB));
+
+    OK(cuDevicePrimaryCtxRetain(&found, 0));
+    OK(cuGreenCtxDestroy(green));
+    EXPECT_EQ(cuStreamDestroy(stream), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    EXPECT_EQ(mib_beyond_context(), 4);
+    OK(cuDevicePrimaryCtxRelease(0));
+    EXPECT_EQ(used(), 0);
+  });
+}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+TEST(SimulatedContexts, TheLastDetachDestroys) {
+  simulate([] {
+    CUcontext context = nullptr;
+    OK(cuInit(0));
+    EXPECT_EQ(cuCtxAttach(&context, 0), CUDA_ERROR_INVALID_CONTEXT);
+    OK(cuCtxCreate(&context, nullptr, 0, 0));
+    OK(cuCtxAttach(&context, 0));
+    OK(cuCtxDetach(context));
+    EXPECT_EQ(used(), kContextBytes);
+    OK(cuCtxDetach(context));
+    EXPECT_EQ(used(), 0);
+  });
+}
+#pragma GCC diagnostic pop
+
 TEST(SimulatedContexts, AChildForkedAfterInitCannotUseCuda) {
   simulate([] {
     OK(cuInit(0));
@@ -151,9 +202,9 @@ TEST(SimulatedDriver, GetProcAddressChoosesByVersionAndFlags) {
 TEST(SimulatedDriver, ACallThatIsNotModelledFailsAndNamesItself) {
   simulate([] {
     testing::internal::CaptureStderr();
-    EXPECT_EQ(cuGreenCtxDestroy(nullptr), CUDA_ERROR_NOT_SUPPORTED);
+    EXPECT_EQ(cuGraphicsUnregisterResource(nullptr), CUDA_ERROR_NOT_SUPPORTED);
     EXPECT_EQ(testing::internal::GetCapturedStderr(),
-              "vramtrace simulator: cuGreenCtxDestroy is not modelled, so it fails\n");
+              "vramtrace simulator: cuGraphicsUnregisterResource is not modelled, so it fails\n");
   });
 }
 

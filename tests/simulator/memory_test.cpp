@@ -1,5 +1,7 @@
 // Every route to memory, against the rules in NVIDIA's headers.
 
+#include <utility>
+
 #include "tests/simulator/simulation.h"
 
 namespace vramtrace::test {
@@ -117,6 +119,97 @@ TEST(SimulatedMemory, VirtualMemoryLastsUntilEveryReferenceIsGone) {
     EXPECT_EQ(mib_beyond_context(), 8);
     OK(cuMemRelease(other));
     EXPECT_EQ(mib_beyond_context(), 0);
+  });
+}
+
+TEST(SimulatedMemory, AMulticastObjectKeepsWhatIsBoundWhileItIsMapped) {
+  simulate([] {
+    const CUmulticastObjectProp team = {.numDevices = 2, .size = 8 * kMiB};
+    CUmemGenericAllocationHandle group = 0;
+    CUdeviceptr base = 0;
+    OK(cudaFree(nullptr));
+    OK(cuMulticastCreate(&group, &team));
+    for (const int gpu : {0, 1}) OK(cuMulticastAddDevice(group, gpu));
+    for (const size_t offset : {0 * kMiB, 4 * kMiB}) {
+      CUmemGenericAllocationHandle memory = 0;
+      OK(cuMemCreate(&memory, 4 * kMiB, &kShareable, 0));
+      EXPECT_EQ(cuMulticastBindMem(group, offset, memory, 0, 6 * kMiB, 0),
+                CUDA_ERROR_INVALID_VALUE);
+      OK(cuMulticastBindMem(group, offset, memory, 0, 4 * kMiB, 0));
+      OK(cuMemRelease(memory));
+    }
+    EXPECT_EQ(mib_beyond_context(), 8);
+    OK(cuMulticastUnbind(group, 0, 0, 4 * kMiB));
+    OK(cuMemAddressReserve(&base, team.size, 0, 0, 0));
+    OK(cuMemMap(base, team.size, 0, group, 0));
+    OK(cuMemRelease(group));
+    EXPECT_EQ(mib_beyond_context(), 4);
+    OK(cuMemUnmap(base, team.size));
+    EXPECT_EQ(mib_beyond_context(), 0);
+  });
+}
+
+TEST(SimulatedMemory, ATilePoolLastsUntilItsLastTileIsUnmapped) {
+  simulate([] {
+    const CUDA_ARRAY3D_DESCRIPTOR shape = {256, 128, 0, CU_AD_FORMAT_FLOAT, 1, CUDA_ARRAY3D_SPARSE};
+    CUmemAllocationProp properties = kShareable;
+    properties.allocFlags.usage = CU_MEM_CREATE_USAGE_TILE_POOL;
+    CUarrayMapInfo change = {.memOperationType = CU_MEM_OPERATION_TYPE_MAP, .deviceBitMask = 1};
+    CUDA_ARRAY_SPARSE_PROPERTIES tiles = {};
+    OK(cudaFree(nullptr));
+    OK(cuArray3DCreate(&change.resource.array, &shape));
+    OK(cuArrayGetSparseProperties(&tiles, change.resource.array));
+    EXPECT_EQ(tiles.tileExtent.width * tiles.tileExtent.height * sizeof(float), 64 << 10);
+    EXPECT_EQ(mib_beyond_context(), 0);
+    OK(cuMemCreate(&change.memHandle.memHandle, 2 * kMiB, &properties, 0));
+    change.subresource.sparseLevel = {.extentWidth = 256, .extentHeight = 128, .extentDepth = 1};
+    OK(cuMemMapArrayAsync(&change, 1, nullptr));
+    OK(cuMemRelease(std::exchange(change.memHandle.memHandle, 0)));
+
+    change.memOperationType = CU_MEM_OPERATION_TYPE_UNMAP;
+    change.subresource.sparseLevel.extentWidth = 128;
+    OK(cuMemMapArrayAsync(&change, 1, nullptr));
+    change.subresource.sparseLevel.offsetX = 100;
+    EXPECT_EQ(cuMemMapArrayAsync(&change, 1, nullptr), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(mib_beyond_context(), 2);
+    change.subresource.sparseLevel.offsetX = 128;
+    OK(cuMemMapArrayAsync(&change, 1, nullptr));
+    EXPECT_EQ(mib_beyond_context(), 0);
+  });
+}
+
+TEST(SimulatedMemory, CompressedAndVideoArraysStoreWholeSquares) {
+  simulate([] {
+    const CUDA_ARRAY3D_DESCRIPTOR texture = {10, 6, 0, CU_AD_FORMAT_BC1_UNORM, 4};
+    const CUDA_ARRAY3D_DESCRIPTOR frame = {1920, 1080, 0, CU_AD_FORMAT_NV12, 3};
+    CUarray array = nullptr;
+    OK(cudaFree(nullptr));
+    OK(cuArray3DCreate(&array, &texture));
+    EXPECT_EQ(tally(Kind::kArray).now.requested, 3 * 2 * 8);
+    OK(cuArrayDestroy(array));
+    OK(cuArray3DCreate(&array, &frame));
+    EXPECT_EQ(tally(Kind::kArray).now.requested, 3'110'400);
+  });
+}
+
+TEST(SimulatedMemory, AHostPoolGivesRealMemoryUpToItsLimitAndTakesNoneFromAGpu) {
+  simulate([] {
+    const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0},
+                                       .maxSize = 32 * kMiB};
+    CUmemoryPool pool = nullptr;
+    CUdeviceptr block = 0;
+    OK(cudaFree(nullptr));
+    OK(cuMemPoolCreate(&pool, &properties));
+    EXPECT_EQ(cuDeviceSetMemPool(0, pool), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(cuMemAllocFromPoolAsync(&block, 33 * kMiB, pool, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemAllocFromPoolAsync(&block, 5 * kMiB, pool, nullptr));
+    *reinterpret_cast<volatile char*>(block) = 1;
+    EXPECT_EQ(mib_beyond_context(), 0);
+    OK(cudaDeviceReset());
+    EXPECT_EQ(tally(Kind::kPinned).now.requested, 5 * kMiB);
+    OK(cuMemFree(block));
+    EXPECT_EQ(tally(Kind::kPinned).now.requested, 0);
   });
 }
 
