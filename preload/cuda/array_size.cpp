@@ -57,6 +57,14 @@ uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR& array) {
   }
 }
 
+// Compressed formats store whole squares of 4 by 4 elements, and 4:2:0 video of 2 by 2.
+uint64_t square_side(CUarray_format format) {
+  if (format >= CU_AD_FORMAT_BC1_UNORM && format <= CU_AD_FORMAT_BC7_UNORM_SRGB) return 4;
+  return format == CU_AD_FORMAT_NV12 || format == CU_AD_FORMAT_P010 || format == CU_AD_FORMAT_P016
+             ? 2
+             : 1;
+}
+
 }  // namespace
 
 uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& array, unsigned mipmap_levels) {
@@ -65,12 +73,14 @@ uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& array, unsigned mipmap_level
       (array.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP)) != 0;
   const uint64_t longest =
       std::max({array.Width, array.Height, depth_counts_layers ? 0 : array.Depth});
+  const uint64_t square = square_side(array.Format);
+  const auto whole = [&](uint64_t length) { return (length + square - 1) / square * square; };
   uint64_t elements = 0;
   for (unsigned level = 0; level < std::max(1U, mipmap_levels) && longest >> level != 0; ++level) {
     const auto side = [](uint64_t length, unsigned halvings) {
       return std::max<uint64_t>(1, length >> halvings);
     };
-    elements += side(array.Width, level) * side(array.Height, level) *
+    elements += whole(side(array.Width, level)) * whole(side(array.Height, level)) *
                 side(array.Depth, depth_counts_layers ? 0 : level);
   }
   return elements * bits_per_element(array) / 8;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "preload/cuda/array_tiles.h"
 #include "proto/ledger/flat_map.h"
 
 namespace vramtrace::preload::cuda {
@@ -27,6 +28,7 @@ ledger::FlatMap<Entry>& live(const AccountLock& /*lock*/) {
 void retire(const AccountLock& lock, Entry* entry, const Call& call) {
   const Block block = entry->block;
   live(lock).erase(entry);
+  if (block.extent.bytes == 0) return remove_tiled_array(lock, block.extent.address, call);
   write_free(lock, block.extent, call);
   if (block.pool != 0) return_to_pool(lock, block.pool, block.extent.bytes, call.stack);
 }
@@ -36,7 +38,7 @@ void retire(const AccountLock& lock, Entry* entry, const Call& call) {
 void add_block(const AccountLock& lock, const Block& block, const Call& call) {
   remove_stale_block(lock, block.extent.address);
   live(lock).insert({block.extent.address, kOnlyGroup, block, ++serials});
-  write_alloc(lock, block.extent, call);
+  if (block.extent.bytes != 0) write_alloc(lock, block.extent, call);
 }
 
 uint64_t identify_block(uint64_t address) {

@@ -10,7 +10,7 @@
 namespace vramtrace::preload::cuda {
 
 struct Block {
-  Extent extent;
+  Extent extent;         // Only a sparse or deferred array has no bytes.
   uint32_t context = 0;  // Whose teardown frees it. 0 for stream-ordered memory, which survives.
   PoolId pool = 0;
 };

@@ -19,7 +19,7 @@ struct Pool {
       : handle(named), device(on_device), backing(backed_by), reserved(device, Memory::kCache) {}
 
   CUmemoryPool handle;  // Null once the job has set about destroying it.
-  int device;
+  int device;           // -1 if its location is no GPU. Its blocks then go by their streams.
   Backing backing;
   bool destroyed = false;
   uint64_t used = 0;
@@ -98,14 +98,20 @@ Memory kind_of_block(Backing backing, Owner owner) {
   return owner == Owner::kJob ? Memory::kPooled : Memory::kTensor;
 }
 
+Extent extent_in(const Pool& pool, int stream_device, Owner owner) {
+  return {.device = pool.device >= 0 ? pool.device : stream_device,
+          .kind = kind_of_block(pool.backing, owner),
+          .is_managed = pool.backing == Backing::kManaged};
+}
+
 }  // namespace
 
 void add_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type) {
   const bool on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  const int device = on_device ? location.id : std::max(0, current_context().device);
+  const int device = on_device ? location.id : -1;
   const Backing pinned = on_device ? Backing::kDevice : Backing::kHost;
   const AccountLock lock;
-  if (!is_device(device) || find(lock, handle) != 0) return;
+  if ((on_device && !is_device(device)) || find(lock, handle) != 0) return;
   add(lock, handle, device, type == CU_MEM_ALLOCATION_TYPE_MANAGED ? Backing::kManaged : pinned);
 }
 
@@ -131,10 +137,10 @@ void restore_pool(PoolId id, CUmemoryPool handle) {
   all(lock).pools.at(id).handle = handle;
 }
 
-void add_pooled_block(CUmemoryPool handle, int stream_device, CUdeviceptr address, uint64_t bytes,
-                      const Call& call) {
+Extent add_pooled_block(CUmemoryPool handle, int stream_device, CUdeviceptr address, uint64_t bytes,
+                        const Call& call) {
   const bool named = handle != nullptr;
-  if (!named && !driver.device_pool(&handle, stream_device)) return;
+  if (!named && !driver.device_pool(&handle, stream_device)) return {};
   const AccountLock lock;
   PoolId id = find(lock, handle);
   if (id == 0) {
@@ -147,12 +153,11 @@ void add_pooled_block(CUmemoryPool handle, int stream_device, CUdeviceptr addres
   pool.used += bytes;
   any_pools = true;
   refresh(lock, pool, call.stack);
-  const Extent extent = {.address = address,
-                         .bytes = bytes,
-                         .device = pool.device,
-                         .kind = kind_of_block(pool.backing, call.owner),
-                         .is_managed = pool.backing == Backing::kManaged};
+  Extent extent = extent_in(pool, stream_device, call.owner);
+  extent.address = address;
+  extent.bytes = bytes;
   add_block(lock, {.extent = extent, .pool = id}, call);
+  return extent;
 }
 
 void return_to_pool(const AccountLock& lock, PoolId id, uint64_t bytes, StackId stack) {
@@ -162,10 +167,11 @@ void return_to_pool(const AccountLock& lock, PoolId id, uint64_t bytes, StackId 
   if (pool.destroyed && pool.used == 0) all(lock).pools.erase(id);
 }
 
-int pool_device(CUmemoryPool handle, int otherwise) {
+Extent pooled_extent(CUmemoryPool handle, int stream_device, Owner owner) {
   const AccountLock lock;
-  const PoolId id = find(lock, handle);
-  return id != 0 ? all(lock).pools.at(id).device : otherwise;
+  if (const PoolId id = find(lock, handle))
+    return extent_in(all(lock).pools.at(id), stream_device, owner);
+  return {.device = stream_device, .kind = kind_of_block(Backing::kDevice, owner)};
 }
 
 void expect_graph_memory(int device) {

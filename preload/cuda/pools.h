@@ -24,11 +24,11 @@ void destroy_pool(PoolId id, StackId stack);
 void restore_pool(PoolId id, CUmemoryPool handle);
 
 // `handle` is null for the current pool of `stream_device`.
-void add_pooled_block(CUmemoryPool handle, int stream_device, CUdeviceptr address, uint64_t bytes,
-                      const Call& call);
+Extent add_pooled_block(CUmemoryPool handle, int stream_device, CUdeviceptr address, uint64_t bytes,
+                        const Call& call);
 void return_to_pool(const AccountLock& lock, PoolId id, uint64_t bytes, StackId stack);
-// The device of a known pool, or else `otherwise`.
-int pool_device(CUmemoryPool handle, int otherwise);
+// The device and kind that a block from that pool would have.
+Extent pooled_extent(CUmemoryPool handle, int stream_device, Owner owner);
 
 // From now on, graph memory on that device is worth asking about.
 void expect_graph_memory(int device);

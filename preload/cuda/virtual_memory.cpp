@@ -6,32 +6,72 @@ namespace vramtrace::preload::cuda {
 
 namespace {
 
-// Copied and dropped only under the lock, so use_count() is exact.
-using References = std::multimap<Holding, std::shared_ptr<const Extent>>;
+using References = std::multimap<Holding, Reference>;
 
 References& references(const AccountLock& /*lock*/) {
   static auto& instance = *new References;
   return instance;
 }
 
+std::vector<std::pair<Holding, Reference>> take_between(const AccountLock& lock,
+                                                        const Holding& first, const Holding& end) {
+  std::vector<std::pair<Holding, Reference>> taken;
+  References& all = references(lock);
+  for (auto at = all.lower_bound(first); at != all.end() && at->first < end; at = all.erase(at)) {
+    taken.emplace_back(at->first, std::move(at->second));
+  }
+  return taken;
+}
+
 }  // namespace
+
+Holding Holding::binding(CUmemGenericAllocationHandle group, int device, uint64_t offset) {
+  const AccountLock lock;
+  const Physical object = find_physical(lock, handle(group));
+  return {Kind::kMulticast, object ? object->address : 0, device, offset};
+}
 
 void create_physical(CUmemGenericAllocationHandle handle, Extent extent, const Call& call) {
   extent.address = new_synthetic_address();
   const AccountLock lock;
-  references(lock).emplace(Holding::handle(handle), std::make_shared<const Extent>(extent));
+  references(lock).emplace(Holding::handle(handle),
+                           Reference{std::make_shared<const Extent>(extent)});
   write_alloc(lock, extent, call);
 }
 
-void share_physical(const Holding& from, Holding to) {
+void add_uncharged_handle(CUmemGenericAllocationHandle handle) {
   const AccountLock lock;
-  auto found = references(lock).upper_bound(from);
-  if (found == references(lock).begin()) return;
-  const auto& [holding, memory] = *--found;
-  const uint64_t reach = from.kind == Holding::Kind::kAddress ? memory->bytes : 1;
-  if (holding.kind == from.kind && from.position - holding.position < reach) {
-    if (to.device == Holding::kItsDevice) to.device = memory->device;
-    references(lock).emplace(to, memory);
+  // Importing its own memory may give a process the handle that it has, to release once more.
+  Physical object = find_physical(lock, Holding::handle(handle));
+  if (!object) object = std::make_shared<const Extent>(Extent{new_synthetic_address()});
+  references(lock).emplace(Holding::handle(handle), Reference{std::move(object)});
+}
+
+void share_physical(const Holding& from, Holding to, uint64_t length) {
+  const AccountLock lock;
+  Physical memory = find_physical(lock, from);
+  if (!memory) return;
+  if (to.device == Holding::kItsDevice) to.device = memory->device;
+  references(lock).emplace(to, Reference{std::move(memory), length});
+}
+
+Physical find_physical(const AccountLock& lock, const Holding& holding) {
+  auto found = references(lock).upper_bound(holding);
+  if (found == references(lock).begin()) return nullptr;
+  const auto& [start, reference] = *--found;
+  const bool covers =
+      start.kind == holding.kind && holding.position - start.position < reference.length;
+  return covers ? reference.memory : nullptr;
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the reference ends here, under the lock
+void drop_physical(const AccountLock& lock, Physical memory, const Call& call) {
+  if (memory.use_count() != 1) return;
+  if (memory->bytes != 0) return write_free(lock, *memory, call);
+  constexpr auto kBinding = Holding::Kind::kMulticast;
+  for (auto& [place, bound] :
+       take_between(lock, {kBinding, memory->address}, {kBinding, memory->address + 1})) {
+    drop_physical(lock, std::move(bound.memory), call);
   }
 }
 
@@ -45,19 +85,7 @@ void DroppedReferences::take_one(const Holding& holding) {
 void DroppedReferences::take_range(const Holding& first, uint64_t length) {
   Holding end = first;
   end.position += length;
-  take_between(first, end);
-}
-
-void DroppedReferences::take_all(Holding::Kind kind, uint64_t object) {
-  take_between({kind, object}, {kind, object + 1});
-}
-
-void DroppedReferences::take_between(const Holding& first, const Holding& end) {
-  const AccountLock lock;
-  References& all = references(lock);
-  for (auto at = all.lower_bound(first); at != all.end() && at->first < end; at = all.erase(at)) {
-    taken_.emplace_back(at->first, std::move(at->second));
-  }
+  taken_ = take_between(AccountLock(), first, end);
 }
 
 void DroppedReferences::restore() {
@@ -68,10 +96,8 @@ void DroppedReferences::restore() {
 
 void DroppedReferences::commit(const Call& call) {
   const AccountLock lock;
-  for (; !taken_.empty(); taken_.pop_back()) {
-    const auto& memory = taken_.back().second;
-    if (memory.use_count() == 1) write_free(lock, *memory, call);
-  }
+  for (auto& [holding, reference] : taken_) drop_physical(lock, std::move(reference.memory), call);
+  taken_.clear();
 }
 
 }  // namespace vramtrace::preload::cuda

@@ -49,7 +49,14 @@ struct CreateGreenContext : Creation {
               unsigned /*flags*/) {
     begin(device, true);
   }
-  void after(int result, auto... /*args*/) { finish(result, nullptr); }
+  void after(int result, const CUgreenCtx* green, CUdevResourceDesc resources, CUdevice device,
+             unsigned flags);
+};
+
+// Such a stream gives a context handle that may never have been current, so its GPU is noted now.
+struct CreateGreenStream : Handler {
+  static void after(int result, const CUstream* stream, CUgreenCtx green, unsigned flags,
+                    int priority);
 };
 
 class Teardown : public MemoryHandler {
@@ -74,6 +81,7 @@ using ReleasePrimary = ClosePrimary<false>;
 using ResetPrimary = ClosePrimary<true>;
 
 struct DestroyGreenContext : Teardown {
+  void before(CUgreenCtx green);
   void after(int result, CUgreenCtx /*context*/) {
     if (result != kSuccess) return;
     cuda::for_each_device(cuda::devices_open, [&](int device) {
@@ -91,6 +99,17 @@ struct DestroyContext : Teardown {
     if (result == kSuccess && cuda::close_context(context.id)) closed(context.device);
   }
   cuda::Context context;
+};
+
+struct AttachContext : Handler {
+  static void after(int result, const CUcontext* handle, unsigned flags);
+};
+
+// Undoes a cuCtxAttach, or destroys the context if there is none to undo.
+struct DetachContext : DestroyContext {
+  void before(CUcontext handle);
+  void after(int result, CUcontext handle);
+  bool was_attached = false;
 };
 
 // A runtime that creates contexts by a private call still has to make them current.

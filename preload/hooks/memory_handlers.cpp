@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "preload/cuda/array_tiles.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/cuda/sampler.h"
 #include "preload/writer/trace.h"
@@ -24,6 +25,12 @@ cuda::Extent extent_of(uint64_t address, uint64_t bytes, int device, Place place
   return extent;
 }
 
+void note_managed_memory() {
+  trace::note(
+      "managed memory is counted as direct memory at its full size, wherever its pages are; "
+      "nvidia-smi leaves it out of the process's figure");
+}
+
 }  // namespace
 
 void ContextAllocation::taken(uint64_t address, uint64_t bytes, Place place) {
@@ -35,11 +42,7 @@ void ContextAllocation::taken(uint64_t address, uint64_t bytes, Place place) {
                   {extent_of(address, bytes, context.device, place, call.owner), context.id}, call);
   end_early();
   if (place == Place::kDevice) cuda::sample_if_highest(context.device);
-  if (place == Place::kManaged) {
-    trace::note(
-        "managed memory is counted as direct memory at its full size, wherever its pages are; "
-        "nvidia-smi leaves it out of the process's figure");
-  }
+  if (place == Place::kManaged) note_managed_memory();
 }
 
 // PyTorch retries a request for its cache, and reports it when it gives up. Without a cache it
@@ -51,6 +54,14 @@ void ContextAllocation::failed(int result, uint64_t bytes, Place place) {
   const cuda::Extent wanted = extent_of(0, bytes, owning_context().device, place, call.owner);
   cuda::write_failure(wanted.device, wanted.is_also_tensor ? Memory::kTensor : wanted.kind, bytes,
                       call.stack);
+}
+
+void CreateArray::created(uint64_t key, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
+  if (const uint64_t bytes = cuda::array_bytes(shape, levels)) return taken(key, bytes);
+  const cuda::Context context = owning_context();
+  const cuda::AccountLock lock;
+  cuda::add_block(lock, {{key, 0, context.device}, context.id}, {});
+  cuda::add_tiled_array(lock, key, (shape.Flags & CUDA_ARRAY3D_DEFERRED_MAPPING) != 0);
 }
 
 void Free::identify(uint64_t address) {
@@ -68,16 +79,6 @@ void Free::finish(int result) {
   }
 }
 
-void DestroyArray::before(const void* array) {
-  mapped_.take_all(cuda::Holding::Kind::kArray, address_of(array));
-  identify(cuda::array_key(array));
-}
-
-void DestroyArray::after(int result, const void* /*array*/) {
-  finish(result);
-  if (!mapped_.empty()) result == kSuccess ? mapped_.commit(finished_call()) : mapped_.restore();
-}
-
 void AllocateFromPool::after(int result, const CUdeviceptr* address, size_t bytes,
                              CUmemoryPool pool, CUstream stream) {
   if (result != kSuccess && result != kOutOfMemory) return;
@@ -85,17 +86,18 @@ void AllocateFromPool::after(int result, const CUdeviceptr* address, size_t byte
   if (cuda::is_capturing(stream)) {
     // A capturing stream is asked nothing more, so any GPU in use may be the one.
     cuda::for_each_device(cuda::devices_open, cuda::expect_graph_memory);
-    return cuda::expect_graph_memory(cuda::pool_device(pool, -1));
+    return cuda::expect_graph_memory(cuda::pooled_extent(pool, -1, cuda::Owner::kJob).device);
   }
   const int device = cuda::stream_device(stream);
   if (device < 0) return;
   const cuda::Call call = finished_call();
   if (result == kOutOfMemory) {
     end_early();
-    const Memory kind = call.owner == cuda::Owner::kJob ? Memory::kPooled : Memory::kTensor;
-    cuda::write_failure(cuda::pool_device(pool, device), kind, bytes, call.stack);
+    const cuda::Extent wanted = cuda::pooled_extent(pool, device, call.owner);
+    cuda::write_failure(wanted.device, wanted.kind, bytes, call.stack);
   } else if (*address != 0) {
-    cuda::add_pooled_block(pool, device, *address, bytes, call);
+    if (cuda::add_pooled_block(pool, device, *address, bytes, call).is_managed)
+      note_managed_memory();
   }
 }
 

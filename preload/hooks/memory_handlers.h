@@ -54,9 +54,8 @@ struct RegisterHost : AllocatePinned {
 
 struct CreateArray : ContextAllocation {
   void after(int result, auto* array, const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned levels = 1) {
-    if (result != kSuccess && result != kOutOfMemory) return;
-    const uint64_t bytes = cuda::array_bytes(*shape, levels);
-    result == kSuccess ? taken(cuda::array_key(*array), bytes) : failed(result, bytes);
+    if (result == kSuccess) created(cuda::array_key(*array), *shape, levels);
+    if (result == kOutOfMemory) failed(result, cuda::array_bytes(*shape, levels));
   }
   void after(int result, CUarray* array, const CUDA_ARRAY_DESCRIPTOR* flat) {
     if (flat == nullptr) return;
@@ -64,6 +63,9 @@ struct CreateArray : ContextAllocation {
                                            flat->Format, flat->NumChannels, 0};
     after(result, array, &shape);
   }
+
+ private:
+  void created(uint64_t key, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels);
 };
 
 class Free : public MemoryHandler {
@@ -82,13 +84,8 @@ class Free : public MemoryHandler {
   uint64_t serial_ = 0;
 };
 
-class DestroyArray : public Free {
- public:
-  void before(const void* array);
-  void after(int result, const void* array);
-
- private:
-  cuda::DroppedReferences mapped_;
+struct DestroyArray : Free {
+  void before(const void* array) { identify(cuda::array_key(array)); }
 };
 
 struct AllocateFromPool : MemoryHandler {
@@ -198,11 +195,10 @@ struct Share : Handler {
 using Export = Share<record::Sharing::Kind::kIpcExport>;
 using Import = Share<record::Sharing::Kind::kIpcImport>;
 
-// Importing its own memory may give a process the handle that it has already, to release once more.
 struct ImportPhysical : Import {
   static void after(int result, const CUmemGenericAllocationHandle* handle, auto... /*rest*/) {
     if (result != kSuccess) return;
-    cuda::share_physical(cuda::Holding::handle(*handle), cuda::Holding::handle(*handle));
+    cuda::add_uncharged_handle(*handle);
     Import::after(result);
   }
 };

@@ -3,29 +3,12 @@
 #include <algorithm>
 #include <span>
 
+#include "preload/cuda/array_tiles.h"
+#include "preload/cuda/blocks.h"
 #include "preload/cuda/contexts.h"
 #include "preload/cuda/incidents.h"
 
 namespace vramtrace::preload::hooks {
-
-namespace {
-
-// A region is known by its first corner. Memory whose region is unmapped in other pieces than it
-// was mapped in is counted until the array is destroyed.
-Holding region_of(const CUarrayMapInfo& change) {
-  Hash corner;
-  corner.add(change.subresourceType, 0);
-  if (change.subresourceType == CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_MIPTAIL) {
-    corner.add(change.subresource.miptail.layer, change.subresource.miptail.offset);
-  } else {
-    const auto& tiles = change.subresource.sparseLevel;
-    corner.add(tiles.level, tiles.layer);
-    corner.add(tiles.offsetX, uint64_t{tiles.offsetY} << 32 | tiles.offsetZ);
-  }
-  return {Holding::Kind::kArray, address_of(change.resource.array), 0, corner.value() >> 1};
-}
-
-}  // namespace
 
 void CreatePhysical::after(int result, const Handle* handle, size_t bytes,
                            const CUmemAllocationProp* properties, uint64_t /*flags*/) {
@@ -45,13 +28,11 @@ void CreatePhysical::after(int result, const Handle* handle, size_t bytes,
 void MapArrays::after(int result, const CUarrayMapInfo* changes, unsigned count,
                       CUstream /*stream*/) {
   if (result != kSuccess) return;
+  const cuda::Call call = finished_call();
+  const cuda::AccountLock lock;
   for (const CUarrayMapInfo& change : std::span(changes, count)) {
-    dropped_.take_one(region_of(change));
-    if (change.memOperationType == CU_MEM_OPERATION_TYPE_MAP) {
-      cuda::share_physical(Holding::handle(change.memHandle.memHandle), region_of(change));
-    }
+    cuda::change_tiles(lock, cuda::array_key(change.resource.array), change, call);
   }
-  DropReferences::after(result);
 }
 
 }  // namespace vramtrace::preload::hooks

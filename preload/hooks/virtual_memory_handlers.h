@@ -15,10 +15,10 @@ struct CreatePhysical : MemoryHandler {
 };
 
 struct MapPhysical : Handler {
-  static void after(int result, CUdeviceptr address, size_t /*bytes*/, size_t /*offset*/,
-                    Handle handle, uint64_t /*flags*/) {
+  static void after(int result, CUdeviceptr address, size_t bytes, size_t /*offset*/, Handle handle,
+                    uint64_t /*flags*/) {
     if (result == kSuccess)
-      cuda::share_physical(Holding::handle(handle), Holding::address(address));
+      cuda::share_physical(Holding::handle(handle), Holding::address(address), bytes);
   }
 };
 
@@ -29,12 +29,17 @@ struct RetainPhysical : Handler {
   }
 };
 
+struct CreateMulticast : Handler {
+  static void after(int result, const Handle* group, const CUmulticastObjectProp* /*properties*/) {
+    if (result == kSuccess) cuda::add_uncharged_handle(*group);
+  }
+};
+
 template <Holding (*kSource)(uint64_t)>
 struct BindMulticast : Handler {
   static void after(int result, Handle group, size_t offset, uint64_t source, auto... /*rest*/) {
     if (result != kSuccess) return;
-    cuda::share_physical(kSource(source),
-                         {Holding::Kind::kMulticast, group, Holding::kItsDevice, offset});
+    cuda::share_physical(kSource(source), Holding::binding(group, Holding::kItsDevice, offset));
   }
 };
 using BindHandle = BindMulticast<Holding::handle>;
@@ -56,8 +61,6 @@ class DropReferences : public MemoryHandler {
 struct ReleasePhysical : DropReferences {
   void before(Handle handle) {
     dropped_.take_one(Holding::handle(handle));
-    // The same call releases a multicast object, and with it what is bound there.
-    dropped_.take_all(Holding::Kind::kMulticast, handle);
     begin();
   }
 };
@@ -71,12 +74,12 @@ struct UnmapPhysical : DropReferences {
 
 struct UnbindMulticast : DropReferences {
   void before(Handle group, CUdevice device, size_t offset, size_t bytes) {
-    dropped_.take_range({Holding::Kind::kMulticast, group, device, offset}, bytes);
+    dropped_.take_range(Holding::binding(group, device, offset), bytes);
     begin();
   }
 };
 
-struct MapArrays : DropReferences {
+struct MapArrays : MemoryHandler {
   void after(int result, const CUarrayMapInfo* changes, unsigned count, CUstream stream);
 };
 

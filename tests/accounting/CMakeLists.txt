@@ -41,6 +41,6 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 vramtrace_test(accounting_test SOURCES ${sources} LIBRARIES ${RAPIDCHECK_LIBRARY}
-               DEPENDS product accounting_jobs accounting_look_ups)
+               DEPENDS product accounting_jobs accounting_look_ups LONG "Long*")
 target_compile_definitions(accounting_test PRIVATE COMPILER="${CMAKE_CXX_COMPILER}"
                            LOOK_UPS_OBJECT="$<TARGET_OBJECTS:accounting_look_ups_object>")

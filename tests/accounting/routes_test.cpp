@@ -62,6 +62,29 @@ TEST(Routes, SharedMemoryIsChargedToItsExporter) {
   EXPECT_EQ(run.gpu(0, 1)["peak"]["total_bytes"], kContext);
 }
 
+TEST(Routes, ImportedPoolsHandlesAndExternalMemoryStayTheExporters) {
+  const Recording run({job_path("scenarios"), "imports"});
+  EXPECT_EQ(run.job.err, "");
+  const Json& exporter = run.gpu(0, 0)["end"];
+  EXPECT_EQ(exporter["direct_bytes"], (20 + 12) * kMiB);
+  EXPECT_EQ(exporter["total_bytes"], kContext + (32 + 12) * kMiB);
+  const Json& importer = run.gpu(0, 1);
+  EXPECT_EQ(importer["peak"]["direct_bytes"], 6 * kMiB);
+  EXPECT_EQ(bytes_at(importer["end"]["sites"], "cuMemCreate(&own"), 6 * kMiB);
+  EXPECT_EQ(importer["end"]["unattributed_bytes"], 0);
+  EXPECT_EQ(importer["end"]["total_bytes"], run.printed());
+}
+
+TEST(Routes, PoolsThatLieOnNoGpuGoByTheirStreams) {
+  const Recording run({job_path("scenarios"), "host_and_managed_pools"});
+  const Json& process = run.report["processes"][0];
+  EXPECT_EQ(process["gpus"].size(), 1);
+  EXPECT_EQ(bytes_at(process["pinned"]["end"]["sites"], "pinned_pool"), 5 * kMiB);
+  EXPECT_EQ(bytes_at(run.gpu(1)["end"]["sites"], "managed_pool"), 7 * kMiB);
+  EXPECT_EQ(run.gpu(1)["end"]["total_bytes"], kContext + 7 * kMiB);
+  EXPECT_THAT(run.warnings(), HasSubstr("managed memory"));
+}
+
 TEST(WaysIn, EachRuntimeOfAProcessGetsItsOwnCalls) {
   const std::string old = library_path("plugin_12");
   const std::string recent = library_path("plugin_13");
@@ -124,11 +147,8 @@ struct Runtime {
   std::string file;
 };
 
-class NvidiaRuntime : public testing::TestWithParam<Runtime> {};
-
 // NVIDIA's runtime looks everything up and then stops, since the driver is not NVIDIA's.
-TEST_P(NvidiaRuntime, IsHandedTheWrapperOfTheRightAbi) {
-  const std::string file = cache_path(GetParam().file);
+void expect_right_wrappers(const std::string& file) {
   ASSERT_TRUE(std::filesystem::exists(file)) << file << " is missing; scripts/test installs it";
   const Scratch scratch;
   Arguments command = {job_path("look_ups"), "runtime", file};
@@ -144,6 +164,12 @@ TEST_P(NvidiaRuntime, IsHandedTheWrapperOfTheRightAbi) {
                             "cuMemcpyHtoD_v2_ptds"}));
 }
 
+class NvidiaRuntime : public testing::TestWithParam<Runtime> {};
+
+TEST_P(NvidiaRuntime, IsHandedTheWrapperOfTheRightAbi) {
+  expect_right_wrappers(cache_path(GetParam().file));
+}
+
 INSTANTIATE_TEST_SUITE_P(
     WaysIn, NvidiaRuntime,
     testing::Values(Runtime{"shared_11_8", "cudart-11/nvidia/cuda_runtime/lib/libcudart.so.11.0"},
@@ -152,6 +178,13 @@ INSTANTIATE_TEST_SUITE_P(
                     Runtime{"shared_13", "cuda/nvidia/cu13/lib/libcudart.so.13"},
                     Runtime{"static_13", "cuda/nvidia/cu13/lib/libcudart_static.a"}),
     [](const auto& test) { return test.param.name; });
+
+TEST(LongWaysIn, NvidiasStaticRuntimeOfCuda11IsHandedTheWrapperOfTheRightAbi) {
+  const Result fetch = Scratch().run({source_path("tests/accounting/fetch_static_cudart_11.sh")},
+                                     {{"VRAMTRACE_CACHE", cache_path("")}});
+  ASSERT_EQ(fetch.status, 0) << fetch.err;
+  expect_right_wrappers(cache_path("cudart-11-static/libcudart_static.a"));
+}
 
 }  // namespace
 }  // namespace vramtrace::test

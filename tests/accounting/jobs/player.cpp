@@ -11,6 +11,7 @@
 #include <optional>
 #include <shared_mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/accounting/jobs/truth.h"
@@ -81,13 +82,21 @@ struct Graph {
   CUgraphExec executable;
   CUdeviceptr address;
 };
+struct Tiled {
+  CUmipmappedArray levels;
+  CUcontext context;
+  CUDA_ARRAY3D_DESCRIPTOR shape;
+};
 
 Shelf<Block> blocks;
 Shelf<CUmemoryPool> pools;
 Shelf<Physical> physicals;
+Shelf<Physical> groups;  // Multicast objects.
 Shelf<Mapping> mappings;
+Shelf<Tiled> tiled_arrays;
 Shelf<Graph> graphs;
 Shelf<CUcontext> contexts;
+Shelf<CUgreenCtx> green_contexts;
 std::atomic<int> retains[kScriptGpus];
 // The simulator counts a wait during a capture as a query, and only the recorder's are to count.
 std::shared_mutex captures_mutex;
@@ -139,11 +148,20 @@ void managed(const Step& step) {
 }
 
 void array(const Step& step) {
-  constexpr CUarray_format kFormats[] = {CU_AD_FORMAT_UNSIGNED_INT8, CU_AD_FORMAT_HALF,
-                                         CU_AD_FORMAT_FLOAT};
-  const CUDA_ARRAY3D_DESCRIPTOR shape = {
-      step.bytes % 999 + 1,     step.bytes / 999 % 500 + 1, step.pick % 9,
-      kFormats[step.bytes % 3], 1U << step.pick % 3,        step.pick % 2 * CUDA_ARRAY3D_LAYERED};
+  constexpr std::pair<CUarray_format, unsigned> kFormats[] = {
+      {CU_AD_FORMAT_UNSIGNED_INT8, 1}, {CU_AD_FORMAT_HALF, 2},
+      {CU_AD_FORMAT_FLOAT, 4},         {CU_AD_FORMAT_SIGNED_INT32, 1},
+      {CU_AD_FORMAT_UNORM_INT8X4, 4},  {CU_AD_FORMAT_SNORM_INT16X2, 2},
+      {CU_AD_FORMAT_BC1_UNORM, 4},     {CU_AD_FORMAT_BC4_SNORM, 1},
+      {CU_AD_FORMAT_BC6H_UF16, 3},     {CU_AD_FORMAT_NV12, 3},
+      {CU_AD_FORMAT_P010, 3}};
+  const auto [format, channels] = kFormats[step.bytes % std::size(kFormats)];
+  const CUDA_ARRAY3D_DESCRIPTOR shape = {step.bytes % 999 + 1,
+                                         step.bytes / 999 % 500 + 1,
+                                         step.pick % 9,
+                                         format,
+                                         channels,
+                                         step.pick % 2 * CUDA_ARRAY3D_LAYERED};
   const CUDA_ARRAY_DESCRIPTOR flat = {shape.Width, shape.Height, shape.Format, shape.NumChannels};
   CUarray one = nullptr;
   CUmipmappedArray levels = nullptr;
@@ -185,10 +203,28 @@ void release_wrongly(const Step& step) {
   });
 }
 
+// Half are on a GPU. The others are pinned on the host, or managed with or without a location.
+CUmemPoolProps pool_properties(const Step& step) {
+  const CUmemLocation gpu = {CU_MEM_LOCATION_TYPE_DEVICE, gpu_of(step)};
+  const CUmemLocation elsewhere[] = {{CU_MEM_LOCATION_TYPE_HOST_NUMA}, {CU_MEM_LOCATION_TYPE_NONE}};
+  const uint64_t kind = step.bytes % 6;
+  return {.allocType = kind == 1 || kind == 2 ? CU_MEM_ALLOCATION_TYPE_MANAGED
+                                              : CU_MEM_ALLOCATION_TYPE_PINNED,
+          .location = kind < 2 ? elsewhere[kind] : gpu};
+}
+
+bool is_on_gpu(const CUmemPoolProps& pool) {
+  return pool.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+         pool.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+}
+
 void with_pool(const Step& step, const std::function<void(CUmemoryPool)>& use) {
   if (variant(step, 2)) return pools.borrow(step.pick, use);
+  CUmemPoolProps properties = pool_properties(step);
   CUmemoryPool standard = nullptr;
-  MUST(cuDeviceGetDefaultMemPool(&standard, gpu_of(step)));
+  MUST(is_on_gpu(properties)
+           ? cuDeviceGetDefaultMemPool(&standard, gpu_of(step))
+           : CU(cuMemGetDefaultMemPool)(&standard, &properties.location, properties.allocType));
   use(standard);
 }
 
@@ -207,12 +243,13 @@ void pooled(const Step& step) {
 }
 
 void create_pool(const Step& step) {
-  const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                     .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu_of(step)}};
+  const CUmemPoolProps properties = pool_properties(step);
   CUmemoryPool pool = nullptr;
   MUST(CU(cuMemPoolCreate)(&pool, &properties));
   // Another thread's allocation from the current pool would race with that pool's destruction.
-  if (in_turn && variant(step, 2)) MUST(cuDeviceSetMemPool(gpu_of(step), pool));
+  if (in_turn && variant(step, 2) && is_on_gpu(properties)) {
+    MUST(cuDeviceSetMemPool(gpu_of(step), pool));
+  }
   pools.put(pool);
 }
 
@@ -246,8 +283,8 @@ void create_physical(const Step& step) {
   if (!CU(cuMemCreate)(&physical.handle, physical.bytes, &properties, 0)) physicals.put(physical);
 }
 
-void map(const Step& step) {
-  physicals.borrow(step.pick, [&](const Physical& physical) {
+void map_one_of(Shelf<Physical>& shelf, const Step& step) {
+  shelf.borrow(step.pick, [&](const Physical& physical) {
     const int copies = 1 + variant(step, 2);
     Mapping mapping = {0, copies * physical.bytes};
     MUST(cuMemAddressReserve(&mapping.address, mapping.bytes, 0, 0, 0));
@@ -259,6 +296,9 @@ void map(const Step& step) {
     mappings.put(mapping);
   });
 }
+
+void map(const Step& step) { map_one_of(physicals, step); }
+void map_group(const Step& step) { map_one_of(groups, step); }
 
 void retain_mapped(const Step& step) {
   mappings.borrow(step.pick, [&](const Mapping& mapping) {
@@ -293,6 +333,109 @@ void unmap(const Step& step) {
   if (variant(step, 4) == 0) return mappings.put(*mapping);
   MUST(CU(cuMemUnmap)(mapping->address, mapping->bytes));
   MUST(cuMemAddressFree(mapping->address, mapping->bytes));
+}
+
+constexpr unsigned kGroupPages = 3;
+
+void create_group(const Step& /*step*/) {
+  const CUmulticastObjectProp properties = {kScriptGpus, kGroupPages * kPage,
+                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+  Physical group = {0, properties.size};
+  MUST(CU(cuMulticastCreate)(&group.handle, &properties));
+  for (int gpu = 0; gpu < kScriptGpus; ++gpu) MUST(cuMulticastAddDevice(group.handle, gpu));
+  groups.put(group);
+}
+
+void bind(const Step& step) {
+  const uint64_t offset = step.bytes % kGroupPages * kPage;
+  groups.borrow(step.pick, [&](const Physical& group) {
+    if (variant(step, 3) == 0) {
+      return mappings.borrow(step.pick, [&](const Mapping& mapping) {
+        CU(cuMulticastBindAddr)(group.handle, offset, mapping.address + mapping.bytes - kPage,
+                                kPage, 0);
+      });
+    }
+    physicals.borrow(step.pick, [&](const Physical& physical) {
+      CU(cuMulticastBindMem)(group.handle, offset, physical.handle, 0, kPage, 0);
+    });
+    if (variant(step, 3) == 1) release_physical(step);
+  });
+}
+
+void unbind(const Step& step) {
+  groups.borrow(step.pick, [&](const Physical& group) {
+    CU(cuMulticastUnbind)(group.handle, gpu_of(step), step.bytes % kGroupPages * kPage, kPage);
+  });
+}
+
+void release_group(const Step& step) {
+  if (const auto group = groups.take(step.pick)) MUST(CU(cuMemRelease)(group->handle));
+}
+
+// Two tiles along each axis, so that regions often cover each other.
+void create_tiled(const Step& step) {
+  constexpr CUarray_format kFloat = CU_AD_FORMAT_FLOAT;
+  constexpr CUDA_ARRAY3D_DESCRIPTOR kShapes[] = {
+      {256, 256, 0, kFloat, 1, CUDA_ARRAY3D_SPARSE},
+      {256, 256, 2, kFloat, 1, CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_LAYERED},
+      {64, 64, 32, kFloat, 1, CUDA_ARRAY3D_SPARSE},
+      {256, 256, 0, kFloat, 1, CUDA_ARRAY3D_DEFERRED_MAPPING}};
+  Tiled array = {nullptr, current(), kShapes[variant(step, std::size(kShapes))]};
+  if (!CU(cuMipmappedArrayCreate)(&array.levels, &array.shape, 3)) tiled_arrays.put(array);
+}
+
+// A region of a deferred array is nonsense, which the driver ignores.
+CUarrayMapInfo any_region(const Tiled& array, uint64_t digits) {
+  const auto next = [&](unsigned base) -> unsigned {
+    return std::exchange(digits, digits / base) % base;
+  };
+  CUDA_ARRAY_SPARSE_PROPERTIES tiles = {{1, 1, 1}};
+  cuMipmappedArrayGetSparseProperties(&tiles, array.levels);
+  const bool layered = array.shape.Flags & CUDA_ARRAY3D_LAYERED;
+  const unsigned layer = layered ? next(2) : 0;
+  CUarrayMapInfo change = {CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, {.mipmap = array.levels}};
+  if (next(6) == 0) {
+    change.subresourceType = CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_MIPTAIL;
+    change.subresource.miptail = {layer, 0, tiles.miptailSize};
+    return change;
+  }
+  const unsigned level = next(6) == 0;
+  // The first tile, the second or both.
+  const auto span = [&](unsigned side, bool has_two) {
+    const unsigned choice = has_two ? next(3) : 0;
+    return std::pair(choice == 1 ? side : 0, choice == 2 ? 2 * side : side);
+  };
+  const auto [x, width] = span(tiles.tileExtent.width, level == 0);
+  const auto [y, height] = span(tiles.tileExtent.height, level == 0);
+  const auto [z, depth] = span(tiles.tileExtent.depth, level == 0 && array.shape.Depth && !layered);
+  change.subresource.sparseLevel = {level, layer, x, y, z, width, height, depth};
+  return change;
+}
+
+// Only its tiles keep each pool alive.
+void change_tiles(const Step& step) {
+  const auto array = tiled_arrays.take(step.pick);
+  if (!array) return;
+  if (step.pick % 23 == 0) {
+    MUST(CU(cuMipmappedArrayDestroy)(array->levels));
+    return;
+  }
+  CUdevice gpu = 0;
+  MUST(cuCtxPushCurrent_v2(array->context));
+  MUST(cuCtxGetDevice(&gpu));
+  CUarrayMapInfo change = any_region(*array, step.bytes);
+  change.deviceBitMask = 1U << gpu;
+  const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                          .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu},
+                                          .allocFlags = {.usage = CU_MEM_CREATE_USAGE_TILE_POOL}};
+  CUmemGenericAllocationHandle& pool = change.memHandle.memHandle;
+  const bool maps =
+      step.pick % 5 < 3 && !CU(cuMemCreate)(&pool, (1 + step.pick % 7) * kPage, &properties, 0);
+  change.memOperationType = maps ? CU_MEM_OPERATION_TYPE_MAP : CU_MEM_OPERATION_TYPE_UNMAP;
+  MUST(CU(cuMemMapArrayAsync)(&change, 1, nullptr));
+  if (maps) MUST(CU(cuMemRelease)(pool));
+  MUST(cuCtxPopCurrent_v2(nullptr));
+  tiled_arrays.put(*array);
 }
 
 void instantiate(CUgraph graph, CUdeviceptr address) {
@@ -361,19 +504,60 @@ void create_context(const Step& step) {
   if (!CU(cuCtxCreate_v4)(&context, nullptr, 0, gpu_of(step))) contexts.put(context);
 }
 
+// It is made current, or else used only through a stream while the thread is on any GPU.
+void use_green(const Step& step) {
+  CUdevResource processors = {};
+  CUdevResourceDesc share = nullptr;
+  CUgreenCtx green = nullptr;
+  MUST(cuDeviceGetDevResource(gpu_of(step), &processors, CU_DEV_RESOURCE_TYPE_SM));
+  MUST(cuDevResourceGenerateDesc(&share, &processors, 1));
+  if (CU(cuGreenCtxCreate)(&green, share, gpu_of(step), CU_GREEN_CTX_DEFAULT_STREAM)) return;
+  green_contexts.put(green);
+  if (variant(step, 2)) {
+    CUcontext context = nullptr;
+    MUST(cuCtxFromGreenCtx(&context, green));
+    MUST(CU(cuCtxSetCurrent)(context));
+    return;
+  }
+  CUstream stream = nullptr;
+  CUdeviceptr address = 0;
+  MUST(CU(cuGreenCtxStreamCreate)(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+  if (!CU(cuMemAllocAsync)(&address, step.bytes, stream)) keep(address, nullptr);
+  MUST(CU(cuStreamDestroy_v2)(stream));
+}
+
+// Deprecated, but still in the driver.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+void attach(const Step& /*step*/) {
+  CUcontext context = nullptr;
+  CU(cuCtxAttach)(&context, 0);
+}
+void detach() { CU(cuCtxDetach)(current()); }
+#pragma GCC diagnostic pop
+
+bool is_gone(CUcontext context) {
+  unsigned long long id = 0;
+  return context != nullptr && cuCtxGetId(context, &id) != CUDA_SUCCESS;
+}
+
 void tear_down(const Step& step) {
-  if (variant(step, 3) == 0) {
+  const unsigned how = variant(step, 6);
+  if (how == 0) {
     if (const auto context = contexts.take(step.pick)) MUST(CU(cuCtxDestroy_v2)(*context));
-  } else if (variant(step, 3) == 1) {
+  } else if (how == 1) {
     MUST(CU(cuDevicePrimaryCtxReset_v2)(gpu_of(step)));
+  } else if (how == 2) {
+    if (const auto green = green_contexts.take(step.pick)) MUST(CU(cuGreenCtxDestroy)(*green));
+  } else if (how < 5) {
+    detach();
   } else if (retains[gpu_of(step)] > 0) {
     --retains[gpu_of(step)];
     MUST(CU(cuDevicePrimaryCtxRelease_v2)(gpu_of(step)));
   }
-  blocks.discard([](const Block& block) {
-    unsigned long long id = 0;
-    return block.context != nullptr && cuCtxGetId(block.context, &id) != CUDA_SUCCESS;
-  });
+  contexts.discard(is_gone);
+  blocks.discard([](const Block& block) { return is_gone(block.context); });
+  tiled_arrays.discard([](const Tiled& array) { return is_gone(array.context); });
 }
 
 void grow_context(const Step& step) { CU(cuCtxSetLimit)(CU_LIMIT_STACK_SIZE, step.bytes % 1400); }

@@ -1,6 +1,7 @@
 // `scenarios NAME` does one thing whose account the tests know. They find lines by their text.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -31,6 +32,8 @@ CUmemGenericAllocationHandle handle = 0;
 struct Shared {
   pthread_barrier_t barrier;
   CUipcMemHandle ticket;
+  CUmemPoolPtrExportData pool_ticket;
+  int pool_file, memory_file, group_file;  // Descriptors of rank 0.
 }* shared = nullptr;
 
 void meet() { pthread_barrier_wait(&shared->barrier); }
@@ -128,6 +131,95 @@ void ipc() {
         meet();
         MUST(cuIpcOpenMemHandle(&address, shared->ticket, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
       });
+}
+
+constexpr auto kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+void export_by_every_route() {
+  const CUmemPoolProps pool_properties = {kOnGpu0.type, kDescriptor, kOnGpu0.location};
+  const CUmulticastObjectProp team = {2, 6 * kMiB, kDescriptor};
+  CUmemoryPool pool = nullptr;
+  open_context();
+  MUST(cuMemPoolCreate(&pool, &pool_properties));
+  MUST(cuMemAllocFromPoolAsync(&address, 20 * kMiB, pool, nullptr));
+  MUST(cuMemPoolExportToShareableHandle(&shared->pool_file, pool, kDescriptor, 0));
+  MUST(cuMemPoolExportPointer(&shared->pool_ticket, address));
+  MUST(cuMemCreate(&handle, 12 * kMiB, &kOnGpu0, 0));
+  MUST(cuMemExportToShareableHandle(&shared->memory_file, handle, kDescriptor, 0));
+  MUST(cuMulticastCreate(&handle, &team));
+  MUST(cuMulticastAddDevice(handle, 1));
+  MUST(cuMemExportToShareableHandle(&shared->group_file, handle, kDescriptor, 0));
+  meet();
+}
+
+int from_rank_0(int file) {
+  const std::string path = "/proc/" + std::to_string(getppid()) + "/fd/" + std::to_string(file);
+  return open(path.c_str(), O_RDONLY);
+}
+void* as_handle(intptr_t file) { return reinterpret_cast<void*>(file); }
+
+void import_pool() {
+  CUmemoryPool pool = nullptr;
+  MUST(cuMemPoolImportFromShareableHandle(&pool, as_handle(from_rank_0(shared->pool_file)),
+                                          kDescriptor, 0));
+  MUST(cuMemPoolImportPointer(&address, pool, &shared->pool_ticket));
+  MUST(cuMemFreeAsync(address, nullptr));
+  MUST(cuMemPoolImportPointer(&address, pool, &shared->pool_ticket));
+}
+
+void import_external_memory() {
+  const CUDA_EXTERNAL_MEMORY_HANDLE_DESC object = {
+      CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, {from_rank_0(shared->memory_file)}, 12 * kMiB};
+  const CUDA_EXTERNAL_MEMORY_BUFFER_DESC buffer = {0, 8 * kMiB};
+  const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC image = {
+      8 * kMiB, {512, 512, 0, CU_AD_FORMAT_FLOAT, 1}, 2};
+  CUexternalMemory external = nullptr;
+  CUmipmappedArray levels = nullptr;
+  MUST(cuImportExternalMemory(&external, &object));
+  MUST(cuExternalMemoryGetMappedBuffer(&address, external, &buffer));
+  MUST(cuExternalMemoryGetMappedMipmappedArray(&levels, external, &image));
+  MUST(cuMemFree(address));
+  MUST(cuMipmappedArrayDestroy(levels));
+  MUST(cuExternalMemoryGetMappedBuffer(&address, external, &buffer));
+}
+
+// Maps what a descriptor of rank 0 names, and leaves its handle in `handle`.
+void import_and_map(int file, size_t bytes, bool joins_team) {
+  MUST(cuMemImportFromShareableHandle(&handle, as_handle(from_rank_0(file)), kDescriptor));
+  if (joins_team) MUST(cuMulticastAddDevice(handle, 0));
+  MUST(cuMemAddressReserve(&address, bytes, 0, 0, 0));
+  MUST(cuMemMap(address, bytes, 0, handle, 0));
+}
+
+// In the end, only its mapping of the other's multicast object keeps this rank's own memory alive.
+void import_by_every_route() {
+  CUmemGenericAllocationHandle own = 0;
+  open_context();
+  meet();
+  import_pool();
+  import_external_memory();
+  import_and_map(shared->memory_file, 12 * kMiB, false);
+  import_and_map(shared->group_file, 6 * kMiB, true);
+  MUST(cuMemCreate(&own, 6 * kMiB, &kOnGpu0, 0));
+  MUST(cuMulticastBindMem(handle, 0, own, 0, 6 * kMiB, 0));
+  MUST(cuMemRelease(own));
+  MUST(cuMemRelease(handle));
+  std::printf("%lu", nvml_bytes(0));
+}
+
+void imports() { two_processes(export_by_every_route, import_by_every_route); }
+
+void host_and_managed_pools() {
+  CUmemLocation host = {CU_MEM_LOCATION_TYPE_HOST};
+  CUmemLocation anywhere = {CU_MEM_LOCATION_TYPE_NONE};
+  CUmemoryPool pinned_pool = nullptr;
+  CUmemoryPool managed_pool = nullptr;
+  MUST(cuInit(0));
+  MUST(cuMemGetDefaultMemPool(&pinned_pool, &host, CU_MEM_ALLOCATION_TYPE_PINNED));
+  MUST(cuMemGetDefaultMemPool(&managed_pool, &anywhere, CU_MEM_ALLOCATION_TYPE_MANAGED));
+  MUST(cudaSetDevice(1));
+  MUST(cuMemAllocFromPoolAsync(&address, 5 * kMiB, pinned_pool, nullptr));
+  MUST(cuMemAllocFromPoolAsync(&address, 7 * kMiB, managed_pool, nullptr));
 }
 
 void busy_neighbour() {
@@ -248,6 +340,8 @@ int main(int /*argc*/, char** argv) {
                                                        NAMED(rounded_peak),
                                                        NAMED(exported_descriptor),
                                                        NAMED(ipc),
+                                                       NAMED(imports),
+                                                       NAMED(host_and_managed_pools),
                                                        NAMED(busy_neighbour),
                                                        NAMED(ranks_together),
                                                        NAMED(threads_together),
