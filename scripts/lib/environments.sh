@@ -37,7 +37,7 @@ run_uv() {
     install_environment uv
     uv=$cache/uv/bin/uv
   fi
-  "$uv" --quiet --no-cache "$@"
+  "$uv" --no-cache "$@"
 }
 
 install_wheels() {
@@ -52,14 +52,14 @@ install_venv() {
   local file=$1 directory=$2 base
   base=$(setting extends "$file")
   if [[ -z $base ]]; then
-    run_uv venv --no-project --python "$(setting python "$file")" "$directory"
+    run_uv --quiet venv --no-project --python "$(setting python "$file")" "$directory"
   else
     install_environment "$base"
-    run_uv venv --no-project --python "$cache/$base/bin/python" "$directory"
+    run_uv --quiet venv --no-project --python "$cache/$base/bin/python" "$directory"
     echo "$cache/$base"/lib/python*/site-packages >"$(echo "$directory"/lib/python*/site-packages)/base.pth"
   fi
   # Without byte code, every process of the tests would compile PyTorch again.
-  run_uv pip install --python "$directory/bin/python" --no-deps --compile-bytecode \
+  run_uv --quiet pip install --python "$directory/bin/python" --no-deps --compile-bytecode \
     --requirement "$file"
 }
 
