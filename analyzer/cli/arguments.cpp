@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <map>
 #include <sstream>
 #include <stdexcept>
 
+#include "analyzer/model/wording.h"
 #include "analyzer/trace/text.h"
 #include "proto/quantity.h"
 
@@ -16,19 +18,28 @@ namespace vramtrace {
 namespace {
 
 constexpr uint32_t kMaxGpuIndex = 1023;
+// No option means so few bytes, so the unit was forgotten.
+constexpr uint64_t kLeastBareSize = uint64_t{1} << 20;
 
-[[noreturn]] void refuse(const std::string& option, const std::string& text, const char* cause) {
+[[noreturn]] void refuse(const std::string& option, const std::string& text,
+                         std::string_view cause) {
   throw std::invalid_argument(fmt::format("{} '{}': {}", option, text, cause));
 }
 
 }  // namespace
 
 uint64_t size_argument(const std::string& option, const std::string& text) {
+  uint64_t size = 0;
   try {
-    return parse_size(text);
+    size = parse_size(text);
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format("{}: {}", option, error.what()));
   }
+  if (size > 0 && size < kLeastBareSize && std::isdigit(static_cast<uint8_t>(trim(text).back()))) {
+    refuse(option, text,
+           fmt::format("that is {0} bytes. Give a unit, as in {0}MiB or {0}GiB", trim(text)));
+  }
+  return size;
 }
 
 std::vector<uint64_t> sizes_argument(const std::string& option, const std::string& text) {
@@ -54,6 +65,13 @@ uint64_t time_argument(const std::string& option, const std::string& text) {
   if (std::isnan(number) || number < 0 || nanoseconds >= 1e18)
     refuse(option, text, "the time is out of range");
   return static_cast<uint64_t>(nanoseconds);
+}
+
+void require_within_job(const std::string& option, const std::string& text, uint64_t job_ns) {
+  const uint64_t time_ns = time_argument(option, text);
+  // The length that reports show is rounded, and may be typed back.
+  if (time_ns <= job_ns || format_duration(time_ns) == format_duration(job_ns)) return;
+  refuse(option, text, "the job lasted " + format_duration(job_ns));
 }
 
 std::set<uint32_t> gpus_argument(const std::string& option, const std::string& text) {

@@ -17,6 +17,9 @@ std::vector<uint64_t> sizes_argument(const std::string& option, const std::strin
 // "10us", "1.5 ms", "2m" or a bare number of seconds, as nanoseconds.
 uint64_t time_argument(const std::string& option, const std::string& text);
 
+// Refuses a time that is past the end of a job of that length.
+void require_within_job(const std::string& option, const std::string& text, uint64_t job_ns);
+
 // "0,2", "0-3" or both.
 std::set<uint32_t> gpus_argument(const std::string& option, const std::string& text);
 

@@ -53,21 +53,24 @@ Thresholds thresholds_argument(const std::vector<std::string>& lists) {
 std::optional<std::string> describe_excess(const Job& job, uint64_t limit) {
   const Process* owner = nullptr;
   const GpuUse* largest = nullptr;
+  uint64_t peak = 0;
   size_t count = 0;
   for (const auto& process : job.processes) {
     for (const GpuUse& use : process->gpus) {
-      if (use.peak.total_bytes() <= limit) continue;
+      const uint64_t bytes = highest_total(process->ledger, use.gpu.ordinal).bytes;
+      if (bytes <= limit) continue;
       ++count;
-      if (largest != nullptr && use.peak.total_bytes() <= largest->peak.total_bytes()) continue;
+      if (bytes <= peak) continue;
       owner = process.get();
       largest = &use;
+      peak = bytes;
     }
   }
   if (largest == nullptr) return std::nullopt;
-  const uint64_t peak = largest->peak.total_bytes();
-  return fmt::format("the peak of {} on GPU {} ({}) is {} over --max-peak {}{}", format_size(peak),
-                     largest->gpu.index, owner->label(), format_size(peak - limit),
-                     format_size(limit),
+  return fmt::format("the peak of {} on GPU {} ({}) is {} over --max-peak {}{}{}",
+                     format_size(peak), largest->gpu.index, owner->label(),
+                     format_size(peak - limit), format_size(limit),
+                     largest->peak.total_bytes() <= limit ? ", with memory that was not live" : "",
                      count > 1 ? fmt::format("; {} peaks are over", count) : "");
 }
 
@@ -88,9 +91,14 @@ int check_command(const CheckOptions& options) {
       std::ranges::any_of(job.processes, [](auto& process) { return process->damaged; })) {
     reasons.emplace_back("the trace is damaged, so a problem may be out of sight");
   }
-  for (const Finding& finding : report.findings) {
+  const auto fails = [&](const Finding& finding) {
     const auto threshold = thresholds.find(finding.kind);
-    if (threshold == thresholds.end() || finding.severity > threshold->second) continue;
+    return threshold != thresholds.end() && finding.severity <= threshold->second;
+  };
+  const auto leads = leads_of(report.findings);
+  for (size_t at = 0; at < leads.size(); ++at) {
+    const Finding& finding = report.findings[at];
+    if (!fails(finding) || (leads[at] && fails(report.findings[*leads[at]]))) continue;
     reasons.push_back(fmt::format("{} at {}", finding.kind, format_place(finding.blame.site)));
   }
   if (const auto excess = describe_excess(job, limit)) reasons.push_back(*excess);

@@ -1,11 +1,13 @@
 #include "analyzer/cli/diff.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <stdexcept>
 
 #include "analyzer/cli/output.h"
+#include "analyzer/cli/progress.h"
 #include "analyzer/reports/diff.h"
 
 namespace vramtrace {
@@ -14,7 +16,7 @@ namespace {
 
 // A job that was not seen would pass for one that takes no memory.
 Job load_side(const std::string& path) {
-  Job job = load_job({path});
+  Job job = load_with_progress({path});
   if (std::ranges::all_of(job.processes, [](auto& process) { return process->gpus.empty(); })) {
     const std::vector<std::string> warnings = job.warnings();
     throw std::runtime_error(fmt::format("{} has nothing to compare: {}", path,
@@ -29,7 +31,8 @@ int diff_command(const DiffOptions& options) {
   const Job before = load_side(options.before);
   const Job after = load_side(options.after);
   const Comparison comparison = compare(before, after);
-  print(options.json ? render_diff_json(comparison) : render_diff_text(comparison));
+  print(options.json ? render_diff_json(comparison)
+                     : render_diff_text(comparison, terminal_of(STDOUT_FILENO)));
   return 0;
 }
 

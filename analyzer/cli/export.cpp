@@ -98,10 +98,7 @@ int export_command(const ExportOptions& options) {
 
   const Job job = load_with_progress(options.traces, {.user_code = options.user_code});
   Export task{job, chosen_processes(job, options), from_ns, to_ns};
-  if (from_ns > job.duration_ns()) {
-    throw std::invalid_argument(fmt::format("--from '{}': the job lasted {}", *options.from,
-                                            format_duration(job.duration_ns())));
-  }
+  if (options.from) require_within_job("--from", *options.from, job.duration_ns());
   task.notes = notes_on(task, format);
   double events = 0;
   for (const Process* process : task.processes) {

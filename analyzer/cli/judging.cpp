@@ -1,16 +1,38 @@
 #include "analyzer/cli/judging.h"
 
+#include <fmt/core.h>
+
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/findings/suppressions.h"
+#include "analyzer/model/wording.h"
 #include "analyzer/reports/report.h"
 
 namespace vramtrace {
+
+namespace {
+
+// Only a warning: a job that cannot see the GPU it was meant for may be the very fault.
+void warn_of_unseen_gpus(const Job& job, std::set<uint32_t> expected) {
+  std::set<uint32_t> seen;
+  for (const auto& process : job.processes) {
+    for (const auto& [ordinal, gpu] : process->records->gpus)
+      seen.insert(process->gpu(ordinal).index);
+  }
+  std::erase_if(expected, [&](uint32_t index) { return seen.contains(index); });
+  if (expected.empty() || seen.empty()) return;
+  print_error(
+      fmt::format("--expect-gpus names {}, but the job saw only {}, by nvidia-smi's numbers",
+                  format_numbered("GPU", expected), format_numbered("GPU", seen)));
+}
+
+}  // namespace
 
 Report judge_job(const Job& job, const JudgingOptions& options) {
   FindOptions finding;
   if (options.expect_gpus) {
     finding.expected_gpus = gpus_argument("--expect-gpus", *options.expect_gpus);
+    warn_of_unseen_gpus(job, *finding.expected_gpus);
   }
   std::vector<Suppression> rules;
   for (const std::string& path : options.suppress) {

@@ -15,7 +15,8 @@ struct JudgingOptions {
   std::vector<std::string> suppress;  // Files.
 };
 
-// Finds, and hides what is suppressed. A rule that hid nothing is named on standard error.
+// Finds, and hides what is suppressed. A rule that hid nothing, and an expected GPU that
+// the job never saw, are named on standard error.
 Report judge_job(const Job& job, const JudgingOptions& options);
 
 }  // namespace vramtrace

@@ -12,6 +12,8 @@
 #include <filesystem>
 #include <sstream>
 
+#include "analyzer/cli/output.h"
+
 namespace vramtrace {
 
 namespace {
@@ -79,6 +81,18 @@ bool should_forward(const siginfo_t& info, pid_t child) {
   return info.si_signo == SIGHUP && getsid(0) == getpid();
 }
 
+// sigabbrev_np is newer than the oldest glibc that we run on.
+std::string signal_name(int signal) {
+  static const std::map<int, const char*> kNames = {
+      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+      {SIGTRAP, "SIGTRAP"}, {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
+      {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"},
+      {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"},
+      {SIGSYS, "SIGSYS"}};
+  const auto name = kNames.find(signal);
+  return name != kNames.end() ? name->second : fmt::format("signal {}", signal);
+}
+
 }  // namespace
 
 LaunchError::LaunchError(const std::string& program, int error)
@@ -106,7 +120,7 @@ void require_program(const Command& command) {
   if (error != 0) throw LaunchError(program, error);
 }
 
-int launch(const Command& command, const Variables& variables) {
+Ending launch(const Command& command, const Variables& variables) {
   const HeldSignals signals;
   std::array<int, 2> error_pipe = {};
   if (pipe2(error_pipe.data(), O_CLOEXEC) != 0) throw LaunchError(command.front(), errno);
@@ -126,7 +140,18 @@ int launch(const Command& command, const Variables& variables) {
     const siginfo_t info = signals.next();
     if (should_forward(info, child)) kill(child, info.si_signo);
   }
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  if (WIFSIGNALED(status)) return {128 + WTERMSIG(status), WTERMSIG(status)};
+  return {WEXITSTATUS(status)};
+}
+
+void tell_of_signal(const Ending& ending) {
+  // A closed pipe is how `| head` ends a job.
+  if (ending.signal == 0 || ending.signal == SIGPIPE) return;
+  print_error(fmt::format(
+      "the job was killed by {} ({}){}", signal_name(ending.signal), strsignal(ending.signal),
+      ending.signal == SIGKILL
+          ? ", as when the host runs out of memory or a scheduler's limit is reached"
+          : ""));
 }
 
 std::string installed_file(const std::string& name) {

@@ -24,9 +24,16 @@ class LaunchError : public std::runtime_error {
 // Throws LaunchError, so that a mistyped command is refused before anything is made for it.
 void require_program(const Command& command);
 
-// Runs the command with `variables` added, forwards signals to it, and returns its status: 128 + N
-// after signal N.
-int launch(const Command& command, const Variables& variables);
+struct Ending {
+  int status = 0;  // As a shell gives it: 128 + N after signal N.
+  int signal = 0;  // That killed it.
+};
+
+// Runs the command with `variables` added, and forwards signals to it.
+Ending launch(const Command& command, const Variables& variables);
+
+// Says on standard error which signal killed the job, as the shell would have without us.
+void tell_of_signal(const Ending& ending);
 
 // The path of a file in the installation's lib folder. Throws std::runtime_error without it.
 std::string installed_file(const std::string& name);

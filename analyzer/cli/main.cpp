@@ -1,4 +1,6 @@
 // The command line. CLI11 is slow to compile, so no other file includes it.
+#include <fmt/core.h>
+
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
@@ -43,12 +45,27 @@ struct Program {
     subcommand->parse_complete_callback([this, subcommand] {
       const Command before_dashes = subcommand->remaining();
       if (!before_dashes.empty()) {
-        if (before_dashes.front().starts_with('-')) throw CLI::ExtrasError({before_dashes.front()});
+        if (before_dashes.front().starts_with('-')) refuse_option(before_dashes.front());
         if (has_dashes) command.insert(command.begin(), "--");
         command.insert(command.begin(), before_dashes.begin(), before_dashes.end());
       }
       if (command.empty()) throw CLI::RequiredError("A command to run, after --,");
     });
+  }
+
+  // `run` both simulates and reports, so it is given those commands' options.
+  [[noreturn]] void refuse_option(const std::string& word) const {
+    const std::string name = word.substr(0, word.find('='));
+    for (const auto& [owner, usage] :
+         {std::pair("simulate", "vramtrace simulate {} ... -- vramtrace run -- COMMAND"),
+          {"run", "vramtrace simulate -- vramtrace run {} ... -- COMMAND"},
+          {"report", "vramtrace report TRACE {} ..., after the run"},
+          {"check", "vramtrace check TRACE {} ..., after the run"}}) {
+      if (app.get_subcommand(owner)->get_option_no_throw(name) == nullptr) continue;
+      throw std::invalid_argument(fmt::format("{} is an option of {}: {}", name, owner,
+                                              fmt::format(fmt::runtime(usage), name)));
+    }
+    throw CLI::ExtrasError({word});
   }
 
   void parse(int count, char** words) {
@@ -137,7 +154,7 @@ void add_report(Program& program) {
   app->add_option("--html", options->html, "Also write a page with timelines and flame graphs")
       ->type_name("FILE");
   app->add_option("--at", options->at, "The moment to account for (peak)")
-      ->type_name("peak|end|SECONDS");
+      ->type_name("peak|end|TIME");
   add_judging(app, options->judging, options->user_code);
 }
 

@@ -18,6 +18,8 @@ int report_command(const ReportOptions& options) {
   }
 
   const Job job = load_with_progress(options.traces, loading);
+  if (loading.at_ns && !job.processes.empty())
+    require_within_job("--at", options.at, job.duration_ns());
   Report report = judge_job(job, options.judging);
   report.moment = moment;
   if (options.html) write_file(*options.html, render_html(report));

@@ -99,17 +99,18 @@ int run_command(const RunOptions& options, const Command& command) {
   const std::string directory = claim_directory(options, run_id);
   variables[settings::kRunId] = run_id;
   variables[settings::kOutput] = std::filesystem::absolute(directory);
-  const int status = launch(command, variables);
+  const Ending ending = launch(command, variables);
   simulation.reset();
   // Neither a closed pipe nor a full disk may replace the job's status.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  tell_of_signal(ending);
   try {
-    finish_trace(options, directory, status);
+    finish_trace(options, directory, ending.status);
   } catch (const std::exception& error) {
     print_error(error.what());
   }
-  return status;
+  return ending.status;
 }
 
 }  // namespace vramtrace

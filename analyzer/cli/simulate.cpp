@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #include "analyzer/cli/arguments.h"
@@ -58,7 +59,10 @@ Simulation::Simulation(const SimulateOptions& options) {
 
 int simulate_command(const SimulateOptions& options, const Command& command) {
   const Simulation simulation(options);
-  return launch(command, simulation.variables());
+  const Ending ending = launch(command, simulation.variables());
+  std::signal(SIGPIPE, SIG_IGN);  // A closed pipe must not replace the job's status.
+  tell_of_signal(ending);
+  return ending.status;
 }
 
 }  // namespace vramtrace

@@ -19,7 +19,7 @@ Trial::Trial(const Command& command, Variables variables, const std::string& fol
   const std::string output = folder + ".output";
   Command quiet = {"/bin/sh", "-c", R"(exec "$@" </dev/null >"$0" 2>&1)", output};
   quiet.insert(quiet.end(), command.begin(), command.end());
-  status = launch(quiet, variables);
+  status = launch(quiet, variables).status;
   if (status == 128 + SIGINT || status == 128 + SIGTERM) throw std::runtime_error("interrupted");
 
   std::ifstream file(output);

@@ -1,7 +1,6 @@
 // Every kind of finding.
-#include <algorithm>
-
 #include "analyzer/findings/finding.h"
+#include "analyzer/findings/merge.h"
 
 namespace vramtrace {
 
@@ -52,9 +51,7 @@ Findings find_all(const Job& job, const FindOptions& options) {
       all.push_back(std::move(finding));
     }
   }
-  std::ranges::stable_sort(all, {}, [](const Finding& finding) {
-    return std::pair(finding.severity, UINT64_MAX - finding.bytes);
-  });
+  sort_worst_first(all);
   return all;
 }
 

@@ -42,6 +42,7 @@ struct Finding {
 
   std::string summary;               // One line.
   std::vector<std::string> details;  // Sentences of evidence.
+  std::vector<std::string> sequel;   // In a story, what its other findings say: see story.h.
   std::string fix;
   std::string cause;                      // For the kinds that have one.
   std::map<std::string, double> figures;  // The numbers in those sentences, for scripts.

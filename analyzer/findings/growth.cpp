@@ -2,9 +2,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "analyzer/findings/finding.h"
 #include "analyzer/findings/groups.h"
+#include "analyzer/findings/merge.h"
 #include "analyzer/findings/sawtooth.h"
 #include "analyzer/model/climb.h"
 #include "analyzer/model/loop.h"
@@ -22,6 +24,9 @@ constexpr uint64_t kWarningRises = 10;
 // A communicator is large and made on purpose, so fewer of them make the case.
 constexpr uint64_t kWarningRisesOfNccl = 6;
 constexpr size_t kMaxNotes = 3;
+// A forecast beyond both of these is further off than any run is likely to go.
+constexpr double kFarSteps = 1e6;
+constexpr double kFarWindows = 100;
 
 // The climbs that one cause explains, in one process on one GPU. The first is the one to blame.
 struct Leak {
@@ -113,7 +118,7 @@ Severity severity_of(const Leak& leak) {
   if (leak.bytes < kWarningBytes || lead.rise.rises < least_rises) return Severity::kNote;
   const uint64_t capacity = leak.gpu().total_bytes;
   if (ran_out(leak) && leak.bytes >= capacity / 10) return Severity::kError;
-  if (lead.fate == Climb::Fate::kFreed || lead.may_be_loading) return Severity::kNote;
+  if (lead.may_be_meant()) return Severity::kNote;
   return capacity > 0 && leak.bytes >= capacity / 4 ? Severity::kError : Severity::kWarning;
 }
 
@@ -176,9 +181,24 @@ uint64_t steps_of(const Leak& leak) {
   if (!trains && leak.lead().blame->model_call != nullptr) return turns;
   const uint64_t per_turn = loop->marker.holder == leak.lead().holder ? 16 : 4;
   const uint64_t alike = trains ? turns + 1 : per_turn * turns;
-  if (loop->steps + 1 >= turns && loop->steps <= alike) return turns;
+  // A count within a window can be one short at either end.
+  if (loop->steps + 2 >= turns && loop->steps <= alike) return turns;
   // The window runs from the first rise to the last, and so lacks one turn.
   return loop->steps + (loop->steps + turns / 2) / (turns - 1);
+}
+
+const char* fate_in_words(const Climb& climb) {
+  if (climb.fate == Climb::Fate::kFreed) return "was then freed";
+  if (climb.end != Climb::End::kJob) return "was still growing when its loop ended";
+  return climb.fate == Climb::Fate::kHeld ? "was still growing at the end"
+                                          : "was still growing when the job began to clean up";
+}
+
+// A forecast is good to two digits at best.
+uint64_t to_two_digits(double number) {
+  double unit = 1;
+  while (number >= 100 * unit) unit *= 10;
+  return static_cast<uint64_t>(std::round(number / unit) * unit);
 }
 
 // Adds the rate, the window and the time until the GPU is full. Returns the summary's ending.
@@ -190,15 +210,9 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
   finding.figures["bytes_per_step"] = bytes / static_cast<double>(steps);
   finding.figures["steps"] = static_cast<double>(steps);
   finding.figures["window_seconds"] = static_cast<double>(window_ns) / 1e9;
-  const char* fate = lead.ended_early && lead.fate != Climb::Fate::kFreed
-                         ? "was still growing when its loop ended"
-                     : lead.fate == Climb::Fate::kHeld ? "was still growing at the end"
-                     : lead.fate == Climb::Fate::kFreedInCleanUp
-                         ? "was still growing when the job began to clean up"
-                         : "was then freed";
   finding.details.push_back(fmt::format("It rose by {} over {} steps and {}, and {}.",
                                         format_size(leak.bytes), steps, format_duration(window_ns),
-                                        fate));
+                                        fate_in_words(lead)));
   if (steps >= 2 * leak.steps() && leak.steps() > 0) {
     finding.details.push_back(fmt::format("That is {} every {} steps.",
                                           format_size(leak.bytes / leak.steps()),
@@ -206,7 +220,7 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
   }
   if (ran_out(leak)) return ", until it ran out";
   if (leak.use() == nullptr || leak.gpu().total_bytes == 0 || leak.bytes == 0 ||
-      lead.may_be_loading || lead.fate == Climb::Fate::kFreed) {
+      lead.may_be_meant()) {
     return {};
   }
   // What the cache holds idle at the peak can still take new tensors.
@@ -218,9 +232,11 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
       static_cast<double>(less_or_zero(leak.gpu().total_bytes, used)) / bytes;
   const double full_ns = std::min(windows_left * static_cast<double>(window_ns), 1e18);
   finding.figures["seconds_until_full"] = full_ns / 1e9;
-  finding.figures["steps_until_full"] = windows_left * static_cast<double>(steps);
-  finding.details.push_back(fmt::format("At this rate the GPU is full after {:.0f} more steps.",
-                                        finding.figures["steps_until_full"]));
+  const double steps_left = windows_left * static_cast<double>(steps);
+  finding.figures["steps_until_full"] = steps_left;
+  if (steps_left > kFarSteps && windows_left > kFarWindows) return {};
+  finding.details.push_back(fmt::format("At this rate the GPU is full after about {}.",
+                                        format_count(to_two_digits(steps_left), "more step")));
   // A simulated GPU does its work in no time.
   if (leak.process->identity().simulated) return {};
   return fmt::format(", full in about {}", format_duration(static_cast<uint64_t>(full_ns)));
@@ -250,8 +266,7 @@ Finding describe(const std::vector<Leak>& leaks) {
                                 : fmt::format("{}'s memory", lead.blame->library);
   const std::string ending = add_forecast(worst, finding);
   finding.summary =
-      fmt::format("{} {} by {} a step{}{}", owner,
-                  lead.fate == Climb::Fate::kFreed || lead.may_be_loading ? "grew" : "grows",
+      fmt::format("{} {} by {} a step{}{}", owner, lead.may_be_meant() ? "grew" : "grows",
                   format_size(static_cast<uint64_t>(finding.figures["bytes_per_step"])),
                   is_pinned ? "" : " on " + format_numbered("GPU", finding.gpus), ending);
   if (finding.severity == Severity::kWarning && is_tensor) {
@@ -268,9 +283,7 @@ Findings find_growth(const Job& job, const FindOptions& /*options*/) {
   for (const auto& process : job.processes) {
     for (Leak& leak : leaks_of(*process)) {
       const bool is_slight = leak.bytes < kWarningBytes;
-      const bool is_doubtful = leak.lead().rise.rises < kWarningRises ||
-                               leak.lead().may_be_loading ||
-                               leak.lead().fate == Climb::Fate::kFreed;
+      const bool is_doubtful = leak.lead().rise.rises < kWarningRises || leak.lead().may_be_meant();
       if (!is_slight || !is_doubtful) leaks.push_back(std::move(leak));
     }
   }
@@ -294,11 +307,8 @@ Findings find_growth(const Job& job, const FindOptions& /*options*/) {
     if (finding.processes.size() >= users) continue;
     finding.details.push_back(fmt::format("Only in {}.", format_processes(finding.processes)));
   }
-  std::ranges::stable_sort(findings, std::greater(), &Finding::bytes);
-  size_t notes = 0;
-  std::erase_if(findings, [&](const Finding& finding) {
-    return finding.severity == Severity::kNote && ++notes > kMaxNotes;
-  });
+  sort_worst_first(findings);
+  cap_notes(findings, kMaxNotes);
   return findings;
 }
 

@@ -83,7 +83,7 @@ bool spans_steps(const Loops& loops, const Window& window) {
   const uint64_t start = less_or_zero(main->window.first.clock, 2 * main->step_ticks());
   const bool is_in_main =
       window.first.clock >= start && window.first.clock <= main->window.last.clock;
-  return !is_in_main || count_within(main->marker, window) >= 3;
+  return !is_in_main || count_within(main->marker, window) >= 3 * main->events_per_step;
 }
 
 // The cache took more in step after step, and far more than was ever in use.

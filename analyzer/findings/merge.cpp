@@ -24,4 +24,17 @@ Findings merge_by_line(Findings findings) {
   return merged;
 }
 
+void sort_worst_first(Findings& findings) {
+  std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
+    return std::pair(finding.severity, UINT64_MAX - finding.bytes);
+  });
+}
+
+void cap_notes(Findings& findings, size_t most) {
+  size_t notes = 0;
+  std::erase_if(findings, [&](const Finding& finding) {
+    return finding.severity == Severity::kNote && ++notes > most;
+  });
+}
+
 }  // namespace vramtrace

@@ -6,6 +6,7 @@
 
 #include "analyzer/findings/finding.h"
 #include "analyzer/findings/groups.h"
+#include "analyzer/findings/merge.h"
 #include "analyzer/findings/oom_cause.h"
 #include "analyzer/model/wording.h"
 
@@ -166,12 +167,10 @@ Findings find_oom(const Job& job, const FindOptions& /*options*/) {
                      shortage.is_host());
   };
   Findings findings;
-  size_t notes = 0;
   for (const std::vector<Shortage>& shared : group_by(std::move(shortages), line_of)) {
-    if (std::ranges::any_of(shared, &Shortage::is_problem) || ++notes <= kMaxHandledFailures) {
-      findings.push_back(describe(job, shared));
-    }
+    findings.push_back(describe(job, shared));
   }
+  cap_notes(findings, kMaxHandledFailures);
   return findings;
 }
 

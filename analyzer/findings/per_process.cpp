@@ -1,7 +1,5 @@
 #include "analyzer/findings/per_process.h"
 
-#include <algorithm>
-
 #include "analyzer/findings/merge.h"
 #include "analyzer/model/wording.h"
 
@@ -19,11 +17,8 @@ Findings find_in_each_process(const Job& job, const std::function<Findings(const
     for (Finding& finding : find(*process)) all.push_back(std::move(finding));
   }
   Findings merged = merge_by_line(std::move(all));
-  std::ranges::stable_sort(merged, std::greater(), &Finding::bytes);
-  size_t notes = 0;
-  std::erase_if(merged, [&](const Finding& finding) {
-    return finding.severity == Severity::kNote && ++notes > kNotesOfAKind;
-  });
+  sort_worst_first(merged);
+  cap_notes(merged, kNotesOfAKind);
   for (Finding& finding : merged) {
     if (!finding.gpus.empty()) finding.summary += " on " + format_numbered("GPU", finding.gpus);
   }

@@ -86,7 +86,7 @@ class StallJudge {
       const bool is_known = loop->sign != Loop::Sign::kRepetition;
       const ledger::Holder* list = is_known ? nullptr : list_gone_through(waits);
       // The window begins inside the first step, or ends inside the last.
-      const uint64_t turns = std::min(loop->steps + 1, loop->marker.count);
+      const uint64_t turns = std::min(loop->steps + 1, loop->marker.count / loop->events_per_step);
       const uint64_t steps = list != nullptr ? waits.count / list->allocated.blocks
                                              : std::max(turns, loops_.model_calls_within(window));
       // Saving a model also waits for each parameter, and then not again for many steps.

@@ -29,6 +29,26 @@ std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings
   return lines;
 }
 
+HighestTotal highest_total(const Ledger& ledger, uint16_t device) {
+  const ledger::State& state = ledger.state();
+  const ledger::Device& seen = state.devices[device];
+  HighestTotal highest{seen.peak.total(), seen.peak_moment.time_ns};
+  const auto consider = [&](uint64_t bytes, uint64_t time_ns) {
+    if (bytes > highest.bytes) highest = {bytes, time_ns};
+  };
+  // Expandable segments fill the GPU for a request that cannot fit, and then roll back.
+  const bool rolled_back = std::ranges::any_of(state.failures, [&](auto& failures) {
+    return failures.device == device && failures.memory == Memory::kCache &&
+           !failures.scene.largest_free_block;
+  });
+  if (!rolled_back) {
+    for (const ledger::Point& point : seen.timeline.points)
+      consider(point.max_total, point.time_ns);
+  }
+  consider(ledger.end_balance(device).total(), state.shutdown_ns.value_or(state.now.time_ns));
+  return highest;
+}
+
 Account make_account(const Ledger& ledger, uint16_t device, When when, const Stacks& stacks) {
   const ledger::State& state = ledger.state();
   const bool at_peak = when == When::kPeak;

@@ -48,6 +48,15 @@ struct Account {
 std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings,
                                        const ledger::State& state, const Stacks& stacks);
 
+// The most that nvidia-smi would have shown. A cache can go on growing after the peak of live
+// bytes.
+struct HighestTotal {
+  uint64_t bytes = 0;
+  uint64_t time_ns = 0;  // To about a thousandth of the run.
+};
+
+HighestTotal highest_total(const Ledger& ledger, uint16_t device);
+
 enum class When { kPeak, kEnd };
 
 // `device` may be ledger::kHost, whose pinned memory is then `direct_bytes`.

@@ -33,9 +33,6 @@ class Judge {
     if (!lasts_with_its_loop(rise) || follows_the_input(holder, rise) || is_one_call(climb)) {
       return std::nullopt;
     }
-    climb.ended_early =
-        tail_of(rise) > std::max(rise.patience + 2, (rise.end.clock - rise.start.clock) / 3);
-    climb.may_be_loading = climb.ended_early && !is_all_the_training(rise);
     if (is_in_model(holder.stack)) climb.cycles = turns_of_outer_loop(climb);
     if (less_or_zero(process_.ledger.at_end(holder).bytes, rise.base) < rise.bytes / 2) {
       climb.fate = is_freed_in_clean_up(climb) ? Climb::Fate::kFreedInCleanUp : Climb::Fate::kFreed;
@@ -43,20 +40,59 @@ class Judge {
     return climb;
   }
 
+  // `climbs` are all of the process's.
+  Climb::End end_of(const Climb& climb, const std::vector<Climb>& climbs) const {
+    const Rise& rise = climb.rise;
+    if (tail_of(rise) <= std::max(rise.patience + 2, (rise.end.clock - rise.start.clock) / 3))
+      return Climb::End::kJob;
+    const auto any_loop = [&](auto test) { return std::ranges::any_of(loops_, test); };
+    const auto runs_in_rise = [&](const Activity& loop) {
+      return loop.spans(rise.middle()) &&
+             count_within(loop, {rise.start, rise.end}) >= kLeastLoopTurns;
+    };
+    if (any_loop([&](auto& loop) { return is_in_backward(loop.stack) && runs_in_rise(loop); }) ||
+        keeps_graphs(rise, climbs)) {
+      return Climb::End::kLoop;
+    }
+    // A model's outputs are also collected on purpose: as features to train on, or as an index.
+    const bool is_inference =
+        any_loop([&](auto& loop) { return is_in_model(loop.stack) && runs_in_rise(loop); });
+    const bool training_follows = any_loop([&](const Activity& loop) {
+      return is_in_backward(loop.stack) && loop.last.clock > rise.end.clock;
+    });
+    return is_inference && !training_follows && !is_gathered(climb) ? Climb::End::kLoop
+                                                                    : Climb::End::kPreparation;
+  }
+
  private:
   uint64_t tail_of(const Rise& rise) const {
     return less_or_zero(state_.now.clock, rise.end.clock);
   }
 
-  // Backward passes ran during the rise, and none after it.
-  bool is_all_the_training(const Rise& rise) const {
-    bool trained = false;
-    for (const Activity& loop : loops_) {
-      if (!is_in_backward(loop.stack)) continue;
-      if (loop.last.clock > rise.end.clock + rise.patience) return false;
-      trained |= loop.spans(rise.middle());
+  // A call's result is a tensor or two. With its graph, something of every layer stays too.
+  static bool keeps_graphs(const Rise& rise, const std::vector<Climb>& climbs) {
+    std::map<const Site*, double> blocks_per_call;
+    for (const Climb& climb : climbs) {
+      if (climb.blame->model_call == nullptr || rise.middle() < climb.rise.start.clock ||
+          rise.middle() > climb.rise.end.clock) {
+        continue;
+      }
+      blocks_per_call[climb.blame->model_call] +=
+          static_cast<double>(climb.rise.blocks) / static_cast<double>(climb.cycles);
     }
-    return trained;
+    return std::ranges::any_of(blocks_per_call, [](auto& call) { return call.second > 2.5; });
+  }
+
+  // One block of the rise's size came right after it, as from torch.cat.
+  bool is_gathered(const Climb& climb) const {
+    const Rise& rise = climb.rise;
+    return std::ranges::any_of(activities_, [&](const Activity& later) {
+      return later.holder != nullptr && later.count < kLeastLoopTurns &&
+             later.first.clock > rise.end.clock &&
+             later.first.clock <= rise.end.clock + rise.patience &&
+             later.holder->max_bytes >= rise.bytes / 4 * 3 &&
+             later.holder->max_bytes <= 2 * climb.holder->max_bytes;
+    });
   }
 
   // To the end of the job, or of a loop that then gave way to another phase.
@@ -166,9 +202,7 @@ class Judge {
     if (climb.rise.rises > 4 * earlier_blocks) return false;
     const Sites sites = process_.stacks.sites(climb.holder->stack);
     return some_line_is_rare || is_in_backward(climb.holder->stack) ||
-           (climb.rise.rises <= earlier_blocks && std::ranges::any_of(sites, [](const Site* site) {
-              return site->file.ends_with("nn/modules/container.py");
-            }));
+           (climb.rise.rises <= earlier_blocks && is_in_sequence(sites));
   }
 
   bool is_freed_in_clean_up(const Climb& climb) const {
@@ -225,6 +259,7 @@ std::vector<Climb> climbs_of(const Process& process) {
   for (const auto& [holder, rise] : candidates) {
     if (const auto climb = judge.climb(*holder, rise)) climbs.push_back(*climb);
   }
+  for (Climb& climb : climbs) climb.end = judge.end_of(climb, climbs);
   return climbs;
 }
 

@@ -15,13 +15,21 @@ struct Climb {
     kFreed,           // They went later, on purpose or with a phase: perhaps collected results.
   };
 
+  // What the rise lasted until.
+  enum class End {
+    kJob,
+    kLoop,         // Its own loop's end. A long phase followed.
+    kPreparation,  // Likewise, but that loop may have filled memory for the phase to use.
+  };
+
+  bool may_be_meant() const { return fate == Fate::kFreed || end == End::kPreparation; }
+
   const ledger::Holder* holder = nullptr;
   const Blame* blame = nullptr;
   Rise rise;
   uint64_t cycles = 0;  // Turns of the loop in which it rose.
   Fate fate = Fate::kHeld;
-  bool ended_early = false;     // It rose for as long as its loop ran, and a long phase followed.
-  bool may_be_loading = false;  // That loop was not the job's training.
+  End end = End::kJob;
 };
 
 // Tensor, direct and pinned memory, largest first. Loading a model, a single pass through one, and

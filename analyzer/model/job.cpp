@@ -117,7 +117,7 @@ void add_job_warnings(Job& job, const LoadOptions& options) {
   if (at_is_missing) {
     job.trace_warnings.push_back(
         fmt::format("the events at {} were dropped under the size cap, or damaged",
-                    format_duration(*options.at_ns)));
+                    format_moment(*options.at_ns)));
   }
 }
 
@@ -132,7 +132,8 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
     return !options.host.empty() && !folder.filename().string().starts_with(options.host + "-");
   });
   Job job{.code = code ? std::move(code) : std::make_unique<Code>(options.user_code),
-          .trace_warnings = std::move(contents.warnings)};
+          .trace_warnings = std::move(contents.warnings),
+          .at_ns = options.at_ns};
   if (folders.empty()) {
     job.trace_warnings.emplace_back(kNothingRecorded);
     return job;
@@ -154,7 +155,8 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
     trace::ProcessTrace trace = trace::read_process(folders[index], reading);
     memory.allow_for(trace.stored_bytes);
     job.code->catalog().add_start_time(trace.records.identity->start_unix_ns);
-    job.processes[index] = std::make_unique<Process>(std::move(trace), *job.code);
+    job.processes[index] =
+        std::make_unique<Process>(std::move(trace), *job.code, reading.snapshot_unix_ns);
   });
   sort_and_drop_copies(job.processes);
   if (job.processes.empty()) throw std::runtime_error(errors.front());
@@ -193,6 +195,10 @@ uint64_t Job::duration_ns() const {
     end = std::max(end, process->identity().start_unix_ns + process->duration_ns());
   }
   return ledger::less_or_zero(end, start_unix_ns());
+}
+
+uint64_t Job::time_of(const Process& process, uint64_t time_ns) const {
+  return process.identity().start_unix_ns - start_unix_ns() + time_ns;
 }
 
 std::vector<std::string> Job::warnings() const {

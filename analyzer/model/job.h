@@ -27,6 +27,8 @@ struct Job {
   bool is_simulated() const;
   uint64_t start_unix_ns() const;
   uint64_t duration_ns() const;
+  // Since the job's start, from a time since that process's.
+  uint64_t time_of(const Process& process, uint64_t time_ns) const;
   // What was damaged, missing or out of sight. Symbols are read on demand, so ask for these last.
   std::vector<std::string> warnings() const;
 
@@ -35,6 +37,7 @@ struct Job {
   std::vector<std::unique_ptr<const Process>> processes;
   std::vector<std::string> trace_warnings;
   bool is_missing_processes = false;  // The folder of one could not be read.
+  std::optional<uint64_t> at_ns;      // Of GpuUse::at.
 };
 
 // Reads the processes in parallel. Throws std::runtime_error, with the cause, when a path is no

@@ -4,11 +4,14 @@
 #include <cmath>
 #include <map>
 
+#include "analyzer/trace/text.h"
+
 namespace vramtrace {
 
 namespace {
 
 constexpr uint64_t kFewestSteps = 5;
+constexpr uint64_t kMostLayers = 128;
 
 // `count` events, of which the last is at `to` and the first after `from`.
 double part_within(uint64_t count, uint64_t from, uint64_t to, const Window& window) {
@@ -32,22 +35,68 @@ std::optional<Loop> loop_of(const Activity& marker, const Window& window) {
   return loop;
 }
 
+// A line of Python is one stack, however many operations it has.
+uint64_t most_events_per_step(const Process& process, const Activity& activity) {
+  constexpr ptrdiff_t kOfAnyLine = 4;
+  const Site* site = process.stacks.blame(activity.stack).site;
+  if (site == nullptr || !site->is_python) return kOfAnyLine;
+  const std::string_view code = std::string_view(site->source).substr(0, site->source.find('#'));
+  const auto is_operation = [](char sign) { return contains("(+-*/@", {&sign, 1}); };
+  return std::max(kOfAnyLine, std::ranges::count_if(code, is_operation) + 1);
+}
+
 // Of loops in order of their steps, the one that most agree with. A line may allocate a few times
 // in each step, and a run may end inside one.
-Loop commonest(const std::vector<Loop>& loops) {
-  constexpr uint64_t kMostPerLine = 4;
-  const Loop* best = &loops.front();
-  ptrdiff_t most = 0;
-  for (const Loop& loop : loops) {
-    ptrdiff_t votes = 0;
-    for (uint64_t times = 1; times <= kMostPerLine; ++times) {
-      votes += std::ranges::upper_bound(loops, times * (loop.steps + 1), {}, &Loop::steps) -
-               std::ranges::lower_bound(loops, times * (loop.steps - 1), {}, &Loop::steps);
+Loop commonest(const Process& process, const std::vector<Loop>& loops) {
+  std::map<uint64_t, size_t> votes;  // By steps.
+  for (const Loop& loop : loops) votes[loop.steps] = 0;
+  for (const Loop& voter : loops) {
+    const uint64_t most = most_events_per_step(process, voter.marker);
+    for (uint64_t times = 1; times <= most; ++times) {
+      const uint64_t fewest = ledger::less_or_zero((voter.steps + times - 1) / times, 1);
+      for (auto at = votes.lower_bound(fewest); at != votes.upper_bound(voter.steps / times + 1);
+           ++at) {
+        ++at->second;
+      }
     }
-    // Between an epoch and a step that are equally well attested, the step.
-    if (votes >= most) best = &loop, most = votes;
   }
-  return *best;
+  // Between an epoch and a step that are equally well attested, the step.
+  return *std::ranges::max_element(
+      loops, {}, [&](const Loop& loop) { return std::pair(votes[loop.steps], loop.steps); });
+}
+
+// Stacks that allocate three and four times a step show the step, though none does so once.
+void divide_among(Loop& loop, const std::vector<Loop>& loops, uint64_t most_events) {
+  const uint64_t count = loop.marker.count;
+  const uint64_t slack = loop.marker.length() / kFewestSteps;
+  const auto is_near = [&](ledger::Moment one, ledger::Moment other) {
+    return std::max(one.clock, other.clock) - std::min(one.clock, other.clock) <= slack;
+  };
+  std::vector<uint64_t> counts = {count};
+  for (const Loop& other : loops) {
+    const Activity& peer = other.marker;
+    if (peer.holder != nullptr && peer.count * 2 > count &&
+        is_near(peer.first, loop.marker.first) && is_near(peer.last, loop.marker.last)) {
+      counts.push_back(peer.count);
+    }
+  }
+  for (uint64_t events = 1; events <= std::min(most_events, loop.steps / kFewestSteps); ++events) {
+    const uint64_t unit = count / events;
+    // A first call may take a workspace or two.
+    const auto fits = [&](uint64_t other) {
+      return other % unit <= std::min<uint64_t>(2, unit / 10);
+    };
+    if (unit == 0 || !std::ranges::all_of(counts, fits)) continue;
+    loop.events_per_step = events;
+    loop.steps /= events;
+    return;
+  }
+}
+
+// backward() on several losses holds a gradient for each at once.
+uint64_t losses_per_call(const ledger::Holder& holder) {
+  const uint64_t losses = holder.drains.last_crest.blocks;
+  return losses > 1 && holder.allocated.blocks == losses * holder.drains.count ? losses : 1;
 }
 
 }  // namespace
@@ -72,6 +121,11 @@ uint64_t count_within(const Activity& activity, const Window& window) {
 bool is_loading(const Sites& sites) {
   return passes_through(sites, {"_apply", "__init__", "reset_parameters", "_init_group", "deepcopy",
                                 "load", "load_file", "load_state_dict", "from_pretrained"});
+}
+
+bool is_in_sequence(const Sites& sites) {
+  return std::ranges::any_of(
+      sites, [](const Site* site) { return site->file.ends_with("nn/modules/container.py"); });
 }
 
 Loops::Loops(const Process& process) : process_(process) {
@@ -108,8 +162,12 @@ std::vector<Loop> Loops::candidates(const Window& window) const {
 std::optional<Loop> Loops::within(const Window& window) const {
   std::optional<Loop> training;
   for (const Activity& backward : backwards_) {
-    const auto loop = loop_of(backward, window);
-    if (loop && (!training || loop->steps > training->steps)) training = loop;
+    auto loop = loop_of(backward, window);
+    if (!loop) continue;
+    loop->events_per_step = losses_per_call(*backward.holder);
+    loop->steps /= loop->events_per_step;
+    if (loop->steps >= kFewestSteps && (!training || loop->steps > training->steps))
+      training = loop;
   }
   if (training) {
     training->sign = Loop::Sign::kBackward;
@@ -120,18 +178,35 @@ std::optional<Loop> Loops::within(const Window& window) const {
   if (loops.empty()) return std::nullopt;
   const auto in_model = [&](const Loop& loop) { return model_call_of(loop.marker) != nullptr; };
   const auto rarest = std::ranges::find_if(loops, in_model);
-  if (rarest == loops.end()) return commonest(loops);
+  if (rarest == loops.end()) {
+    Loop loop = commonest(process_, loops);
+    // Lines that agree exactly are better evidence than a common divisor.
+    if (std::ranges::count(loops, loop.marker.count, [](auto& one) { return one.marker.count; }) >
+        1)
+      return loop;
+    divide_among(loop, loops, 2 * most_events_per_step(process_, loop.marker));
+    return loop;
+  }
 
   // Layers share a stack, so even the model's rarest may run many times in a call. Then a line
   // outside the model, such as the one that makes the input, has the true count.
   Loop call = *rarest;
+  std::vector<Loop> layers = loops;
+  std::erase_if(layers, [&](const Loop& loop) {
+    return model_call_of(loop.marker) != model_call_of(call.marker);
+  });
   std::erase_if(loops, [&](const Loop& loop) {
     return in_model(loop) || loop.steps > call.steps + 1 ||
            loop.steps * std::max<uint64_t>(loaded_blocks_, 2) + 1 < call.steps;
   });
   // With no such line, this may be the layers of a single call.
   if (loops.empty() && call.steps <= 2 * loaded_blocks_) return std::nullopt;
-  if (!loops.empty()) call = commonest(loops);
+  if (loops.empty()) {
+    divide_among(call, layers, kMostLayers);
+    call.sign = Loop::Sign::kLayer;
+    return call;
+  }
+  call = commonest(process_, loops);
   call.sign = Loop::Sign::kModelCall;
   return call;
 }
@@ -142,8 +217,10 @@ std::optional<Loop> Loops::main() const {
   const Activity& busiest = *std::ranges::max_element(markers, {}, &Activity::count);
   std::optional<Loop> loop = within({busiest.first, busiest.last});
   // The marker may come just before the busiest line in the first step, or after it in the last.
-  if (loop)
-    loop->window = {loop->marker.first, loop->marker.last}, loop->steps = loop->marker.count;
+  if (loop) {
+    loop->window = {loop->marker.first, loop->marker.last};
+    loop->steps = loop->marker.count / loop->events_per_step;
+  }
   return loop;
 }
 
@@ -154,9 +231,7 @@ uint64_t Loops::model_calls_within(const Window& window) const {
   }
   uint64_t most = 0;
   for (const auto& [call, loop] : rarest) {
-    const bool is_layer = std::ranges::any_of(
-        process_.stacks.sites(loop.marker.stack),
-        [](const Site* site) { return site->file.ends_with("nn/modules/container.py"); });
+    const bool is_layer = is_in_sequence(process_.stacks.sites(loop.marker.stack));
     // A sequence has no more layers of one kind than the job has parameters.
     most = std::max(most, loop.steps / (is_layer ? std::max<uint64_t>(loaded_blocks_, 1) : 1));
   }

@@ -22,11 +22,13 @@ struct Loop {
   enum class Sign {
     kBackward,    // A call of backward().
     kModelCall,   // A call of a torch.nn.Module.
+    kLayer,       // Its layers alone. When all run equally often, each counts as a step.
     kRepetition,  // Most of the loop's lines run that often.
   };
 
   Sign sign = Sign::kRepetition;
-  Activity marker;  // Its stack has one event, of its `op`, in each step.
+  Activity marker;  // Its stack has the same number of events, of its `op`, in each step.
+  uint64_t events_per_step = 1;
   uint64_t steps = 0;
   Window window;  // From the first of those events to the last.
 
@@ -66,5 +68,8 @@ inline std::optional<Loop> find_loop(const Process& process) { return Loops(proc
 
 // Whether a library made the call to build, move, copy or load a model or an optimizer's state.
 bool is_loading(const Sites& sites);
+
+// Whether the call was made by a layer of a torch.nn.Sequential.
+bool is_in_sequence(const Sites& sites);
 
 }  // namespace vramtrace

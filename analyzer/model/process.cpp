@@ -47,6 +47,16 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
   return use;
 }
 
+// The ledger knows only the time of its last event, and not that an exit frees everything.
+void set_time_of_snapshot(Process& process, uint64_t unix_ns) {
+  const uint64_t time_ns = ledger::less_or_zero(unix_ns, process.identity().start_unix_ns);
+  const bool has_exited = process.records->exit && time_ns > process.duration_ns();
+  for (GpuUse& use : process.gpus) {
+    if (has_exited) use.at = Account{.context_bytes = 0, .unattributed_bytes = 0};
+    if (use.at) use.at->time_ns = time_ns;
+  }
+}
+
 void add_warnings(Process& process) {
   const trace::Records& records = *process.records;
   std::vector<std::string>& warnings = process.warnings;
@@ -65,7 +75,7 @@ void add_warnings(Process& process) {
 
 }  // namespace
 
-Process::Process(trace::ProcessTrace trace, Code& code)
+Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> at_unix_ns)
     : folder(std::move(trace.folder)),
       records(std::make_shared<trace::Records>(std::move(trace.records))),
       ledger(std::move(trace.ledger)),
@@ -83,6 +93,7 @@ Process::Process(trace::ProcessTrace trace, Code& code)
   for (uint16_t ordinal = 0; ordinal < format::kMaxDevices; ++ordinal) {
     if (auto use = make_use(*this, ordinal, trace.snapshot)) gpus.push_back(std::move(*use));
   }
+  if (at_unix_ns) set_time_of_snapshot(*this, *at_unix_ns);
   std::ranges::stable_sort(gpus, {}, [](const GpuUse& use) { return use.gpu.index; });
   add_warnings(*this);
 }

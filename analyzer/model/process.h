@@ -36,7 +36,8 @@ struct GpuUse {
 // Accounts point into it, so it stays where it is.
 class Process {
  public:
-  Process(trace::ProcessTrace trace, Code& code);
+  // `at_unix_ns` is the time of the trace's snapshot.
+  Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> at_unix_ns = {});
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 

@@ -103,6 +103,27 @@ void add_peak_and_end(const Process& process, Track& track) {
   put(end_ns, ledger.end_balance(track.timeline.device), at_end).is_end = true;
 }
 
+void add_chosen(const Process& process, const Account& account, Track& track) {
+  const ledger::State& state = process.state();
+  std::vector<ledger::Amount> held(state.holders.size());
+  for (const AccountLine& line : account.lines) {
+    for (const ledger::Holding& holding : line.holdings) {
+      if (holding.holder < held.size()) held[holding.holder] = holding.amount;
+    }
+  }
+  std::vector<Sample>& samples = track.timeline.samples;
+  samples.insert(std::ranges::upper_bound(samples, account.time_ns, {}, &Sample::time_ns),
+                 {.time_ns = account.time_ns,
+                  .balance = {.tensor = account.tensor_bytes,
+                              .cache = account.tensor_bytes + account.cached_bytes,
+                              .direct = account.direct_bytes,
+                              .context = account.context_bytes.value_or(0),
+                              .unattributed = account.unattributed_bytes},
+                  .amounts = track.columns.count(
+                      state, [&](auto& holder) { return held[&holder - state.holders.data()]; }),
+                  .is_chosen = true});
+}
+
 }  // namespace
 
 std::vector<Timeline> make_timelines(const Process& process, const std::vector<uint16_t>& devices,
@@ -116,7 +137,9 @@ std::vector<Timeline> make_timelines(const Process& process, const std::vector<u
                       shift_for(state.devices[device].timeline, options.stretches)});
   }
   std::optional<StepMarks> steps;
-  if (options.step_marker) steps.emplace(process, *options.step_marker, options.stretches / 2 + 1);
+  if (options.step_marker)
+    steps.emplace(process, *options.step_marker, options.events_per_step,
+                  options.stretches / 2 + 1);
   if (options.replay && !tracks.empty()) replay(process, tracks, steps);
 
   std::vector<Timeline> timelines;
@@ -131,6 +154,9 @@ std::vector<Timeline> make_timelines(const Process& process, const std::vector<u
       return std::pair(sample.time_ns, sample.detail == Detail::kStacks);
     });
     add_peak_and_end(process, track);
+    if (const GpuUse* use = process.use_of(timeline.device); use != nullptr && use->at) {
+      add_chosen(process, *use->at, track);
+    }
     if (steps) timeline.steps = steps->steps();
     timeline.columns = track.columns.list();
     while (timeline.samples.size() > options.stretches * 4 && thin(timeline)) {
@@ -157,7 +183,7 @@ bool thin(Timeline& timeline) {
                                &*std::ranges::max_element(group, {}, hold), &group.back()};
     for (Sample& sample : group) {
       if (std::ranges::find(chosen, &sample) != chosen.end() || sample.is_peak || sample.is_end ||
-          sample.is_failure) {
+          sample.is_chosen || sample.is_failure) {
         kept.push_back(std::move(sample));
       }
     }

@@ -24,6 +24,7 @@ struct Sample {
   // Thinning keeps these.
   bool is_peak = false;
   bool is_end = false;
+  bool is_chosen = false;  // At the time given with --at.
   bool is_failure = false;
 };
 
@@ -60,7 +61,8 @@ struct TimelineOptions {
   size_t stacks = 200;      // The most that get a column of their own.
   // Reads the events again. Without them, stacks are known at the peak and the end only.
   bool replay = true;
-  std::optional<Activity> step_marker;  // What happens once a step.
+  std::optional<Activity> step_marker;  // What happens in each step,
+  uint64_t events_per_step = 1;         // and how often.
 };
 
 // One for each of `devices`, in that order.

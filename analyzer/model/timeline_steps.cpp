@@ -4,8 +4,9 @@
 
 namespace vramtrace {
 
-StepMarks::StepMarks(const Process& process, const Activity& marker, size_t limit)
-    : marker_(marker), limit_(limit) {
+StepMarks::StepMarks(const Process& process, const Activity& marker, uint64_t events_per_step,
+                     size_t limit)
+    : marker_(marker), events_per_step_(events_per_step), limit_(limit), stride_(events_per_step) {
   if (marker.holder != nullptr) holder_ = marker.holder - process.state().holders.data();
   while (marker.count / stride_ > limit) stride_ *= 10;
 }
@@ -45,6 +46,8 @@ std::vector<Step> StepMarks::steps() const {
       steps.push_back({number, holder->history[spans - 1].last.time_ns});
     }
   }
+  // So far the numbers count events.
+  for (Step& step : steps) step.number = std::max<uint64_t>(step.number / events_per_step_, 1);
   std::ranges::stable_sort(steps, {}, &Step::number);
   const auto repeats = std::ranges::unique(steps, {}, &Step::number);
   steps.erase(repeats.begin(), repeats.end());

@@ -35,6 +35,10 @@ std::string format_size(uint64_t bytes) {
   return fmt::format("{:.{}f} {}", value, value < 99.95 ? 1 : 0, kUnits[unit]);
 }
 
+std::string size_or_unknown(const std::optional<uint64_t>& bytes) {
+  return bytes ? format_size(*bytes) : "unknown";
+}
+
 std::string format_duration(uint64_t nanoseconds) {
   const double seconds = static_cast<double>(nanoseconds) / 1e9;
   if (seconds < 0.001) return fmt::format("{:.0f} us", seconds * 1e6);
@@ -43,6 +47,10 @@ std::string format_duration(uint64_t nanoseconds) {
   if (seconds < 2 * 3600) return fmt::format("{:.0f} min", seconds / 60);
   if (seconds < 72 * 3600) return fmt::format("{:.0f} h", seconds / 3600);
   return fmt::format("{:.0f} days", seconds / 86400);
+}
+
+std::string format_moment(uint64_t nanoseconds) {
+  return fmt::format("{:.12g} s", static_cast<double>(nanoseconds) / 1e9);
 }
 
 std::string format_count(uint64_t count, std::string_view one, std::string_view many) {

@@ -4,10 +4,11 @@
 #include <string>
 
 #include "analyzer/model/comparison.h"
+#include "analyzer/reports/terminal.h"
 
 namespace vramtrace {
 
-std::string render_diff_text(const Comparison& comparison);
+std::string render_diff_text(const Comparison& comparison, const Terminal& terminal = {});
 std::string render_diff_json(const Comparison& comparison);
 
 }  // namespace vramtrace

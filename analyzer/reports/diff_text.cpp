@@ -5,6 +5,7 @@
 #include "analyzer/model/roles.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/reports/diff.h"
+#include "analyzer/reports/page.h"
 
 namespace vramtrace {
 
@@ -20,10 +21,18 @@ std::string format_change(uint64_t before, uint64_t after) {
   return fmt::format("{}{}", after > before ? '+' : '-', format_size(distance(before, after)));
 }
 
-std::string change_row(Bytes before, Bytes after, std::string_view label) {
-  const auto size = [](Bytes bytes) { return bytes ? format_size(*bytes) : "unknown"; };
-  return fmt::format("  {:>9}  {:>9}  {:>10}  {}\n", size(before), size(after),
-                     before && after ? format_change(*before, *after) : "", label);
+// Padded first, since a style's codes would count as width.
+std::string painted_change(uint64_t before, uint64_t after, size_t width = 0) {
+  const Style style = before == after  ? Style::kFaint
+                      : after > before ? Style::kWarning
+                                       : Style::kGood;
+  const std::string change = format_change(before, after);
+  return std::string(ledger::less_or_zero(width, change.size()), ' ') + paint(style, change);
+}
+
+void write_change(Page& page, Bytes before, Bytes after, std::string_view label) {
+  page.line("  {:>9}  {:>9}  {}  {}", size_or_unknown(before), size_or_unknown(after),
+            before && after ? painted_change(*before, *after, 10) : std::string(10, ' '), label);
 }
 
 std::string heading_of(const GpuPair& pair) {
@@ -37,43 +46,38 @@ std::string heading_of(const GpuPair& pair) {
   return either.process->rank ? fmt::format("{} ({})", text, either.process->label()) : text;
 }
 
-std::string changed_lines(const GpuPair& pair) {
-  std::string text;
-  size_t changed = 0;
-  for (const LinePair& line : pair.lines) {
-    if (line.bytes_before == line.bytes_after || ++changed > kMaxChangedLines) continue;
-    const Site* site = line.site();
-    text +=
-        change_row(line.bytes_before, line.bytes_after,
-                   fmt::format("{}  {}", format_place(site), site != nullptr ? site->source : ""));
-  }
-  if (changed > kMaxChangedLines)
-    text += fmt::format("  ... and {} more; --json has all\n", changed - kMaxChangedLines);
-  if (changed > 0) return "  By line:\n" + text;
-  return pair.lines.empty() ? "" : "  Every line holds the same.\n";
+void write_changed_lines(Page& page, const GpuPair& pair) {
+  std::vector<LinePair> changed = pair.lines;
+  std::erase_if(changed,
+                [](const LinePair& line) { return line.bytes_before == line.bytes_after; });
+  if (!pair.lines.empty())
+    page.line("  {}", changed.empty() ? "Every line holds the same." : "By line:");
+  page.some_of(changed, kMaxChangedLines, "  ", [&](const LinePair& line) {
+    write_change(page, line.bytes_before, line.bytes_after, place_and_source(line.site()));
+  });
 }
 
-std::string table_of(const GpuPair& pair) {
+void write_pair(Page& page, const GpuPair& pair) {
   const Account& before = pair.before.peak();
   const Account& after = pair.after.peak();
-  std::string text = fmt::format("\nPeak on {}\n  {:>9}  {:>9}  {:>10}\n", heading_of(pair),
-                                 "before", "after", "change");
-  text += change_row(before.total_bytes(), after.total_bytes(), "total");
-  text += change_row(before.tensor_bytes, after.tensor_bytes, "tensors");
+  page.line("\n{}", paint(Style::kBold, "Peak on " + heading_of(pair)));
+  page.line("  {:>9}  {:>9}  {:>10}", "before", "after", "change");
+  write_change(page, before.total_bytes(), after.total_bytes(), "total");
+  write_change(page, before.tensor_bytes, after.tensor_bytes, "tensors");
   for (size_t role = 0; role < kRoles; ++role) {
     if (before.roles[role] == after.roles[role]) continue;
-    text += change_row(before.roles[role], after.roles[role], "  " + role_in_words(role));
+    write_change(page, before.roles[role], after.roles[role], "  " + role_in_words(role));
   }
-  text += change_row(before.cached_bytes, after.cached_bytes, "cached");
-  text += change_row(before.direct_bytes, after.direct_bytes, "direct");
-  text += change_row(before.context_bytes, after.context_bytes, "context");
-  text += change_row(before.unattributed_bytes, after.unattributed_bytes, "unattributed");
-  return text + changed_lines(pair);
+  write_change(page, before.cached_bytes, after.cached_bytes, "cached");
+  write_change(page, before.direct_bytes, after.direct_bytes, "direct");
+  write_change(page, before.context_bytes, after.context_bytes, "context");
+  write_change(page, before.unattributed_bytes, after.unattributed_bytes, "unattributed");
+  write_changed_lines(page, pair);
 }
 
 }  // namespace
 
-std::string render_diff_text(const Comparison& comparison) {
+std::string render_diff_text(const Comparison& comparison, const Terminal& terminal) {
   uint64_t before = 0;
   uint64_t after = 0;
   std::vector<const GpuPair*> pairs;
@@ -86,24 +90,20 @@ std::string render_diff_text(const Comparison& comparison) {
     return distance(pair->before.peak().total_bytes(), pair->after.peak().total_bytes());
   });
   const bool simulated = comparison.before.is_simulated() || comparison.after.is_simulated();
-  std::string text =
-      fmt::format("vramtrace: {} before, {} after: {}{}\n", format_size(before), format_size(after),
-                  format_change(before, after), simulated ? " (simulated GPUs)" : "");
-  for (size_t at = 0; at < std::min(pairs.size(), kMaxPairs); ++at) text += table_of(*pairs[at]);
-  if (pairs.size() > kMaxPairs) {
-    text += fmt::format("\n... and {} that changed no more; --json has all\n",
-                        format_count(pairs.size() - kMaxPairs, "GPU"));
-  }
-  text += comparison.environment.empty() ? "\nThe GPUs, versions and settings are the same.\n"
-                                         : "\nGPUs, versions and settings that differ\n";
+  Page page(terminal);
+  page.line("vramtrace: {} before, {} after: {}{}", format_size(before), format_size(after),
+            painted_change(before, after), simulated ? " (simulated GPUs)" : "");
+  page.some_of(pairs, kMaxPairs, "\n", [&](const GpuPair* pair) { write_pair(page, *pair); });
+  page.line("\n{}", comparison.environment.empty()
+                        ? "The GPUs, versions and settings are the same."
+                        : paint(Style::kBold, "GPUs, versions and settings that differ"));
   for (const SettingChange& change : comparison.environment) {
-    text += fmt::format("  {}: {} -> {}\n", change.name, change.before.value_or("(none)"),
-                        change.after.value_or("(none)"));
+    page.line("  {}: {} -> {}", change.name, change.before.value_or("(none)"),
+              change.after.value_or("(none)"));
   }
-  for (const std::string& warning : comparison.warnings()) {
-    text += fmt::format("vramtrace: {}\n", warning);
-  }
-  return text;
+  for (const std::string& warning : comparison.warnings())
+    page.paragraph(warning, "vramtrace: ", "  ");
+  return page.take();
 }
 
 }  // namespace vramtrace

@@ -82,6 +82,7 @@ Json gpu_json(const GpuUse& use, const Process& process) {
   json["name"] = use.gpu.name;
   json["capacity_bytes"] = use.gpu.total_bytes;
   json["max_tensor_bytes"] = use.max_tensor_bytes;
+  json["max_total_bytes"] = highest_total(process.ledger, use.gpu.ordinal).bytes;
   json["context"] = context_json(use, process);
   json["hidden_growth"] = hidden_growth_json(use, process);
   json["peak"] = account_json(use.peak, process);
@@ -95,6 +96,7 @@ Json loop_json(const Process& process) {
   const std::optional<Loop> loop = find_loop(process);
   if (!loop) return json;
   json["steps"] = loop->steps;
+  json["exact"] = loop->sign <= Loop::Sign::kModelCall;
   json["seconds_per_step"] = static_cast<double>(loop->step_ns()) / 1e9;
   json["site"] = known_site_json(process.stacks.blame(loop->marker.stack).site);
   return json;
@@ -185,7 +187,11 @@ std::string render_json(const Report& report) {
   for (const auto& process : report.job.processes)
     json["processes"].push_back(process_json(*process));
   json["findings"] = Json::array();
-  for (const Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
+  const auto leads = leads_of(report.findings);
+  for (size_t at = 0; at < leads.size(); ++at) {
+    json["findings"].emplace_back(finding_json(report.findings[at]))["part_of"] =
+        or_null(leads[at]);
+  }
   json["suppressed"] = report.suppressed;
   json["warnings"] = report.job.warnings();
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';

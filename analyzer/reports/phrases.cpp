@@ -10,8 +10,10 @@ namespace vramtrace {
 
 std::string headline(const Report& report) {
   const Job& job = report.job;
-  const auto problems = static_cast<size_t>(std::ranges::count_if(
-      report.findings, [](const Finding& finding) { return finding.severity != Severity::kNote; }));
+  const auto problems =
+      static_cast<size_t>(std::ranges::count_if(report.stories(), [](const Finding& finding) {
+        return finding.severity != Severity::kNote;
+      }));
   const bool saw_gpus =
       std::ranges::any_of(job.processes, [](auto& one) { return !one->gpus.empty(); });
   const bool saw_all = std::ranges::none_of(

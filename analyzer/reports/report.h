@@ -3,15 +3,23 @@
 
 #include <string>
 
-#include "analyzer/findings/finding.h"
+#include "analyzer/findings/story.h"
 #include "analyzer/model/job.h"
 #include "analyzer/reports/terminal.h"
 
 namespace vramtrace {
 
 struct Report {
-  // Which account the text shows. For kTime it is GpuUse::at.
+  // Which account is shown. For kTime it is GpuUse::at.
   enum class Moment { kPeak, kEnd, kTime };
+
+  // Null when the events at that time were lost.
+  const Account* account_of(const GpuUse& use) const {
+    if (moment == Moment::kTime) return use.at ? &*use.at : nullptr;
+    return moment == Moment::kPeak ? &use.peak : &use.end;
+  }
+  // The findings as people are shown them.
+  Findings stories() const { return stories_of(findings); }
 
   const Job& job;
   Findings findings;

@@ -23,17 +23,13 @@ constexpr size_t kMaxLines = 5;
 constexpr size_t kMaxHiddenLines = 3;
 constexpr size_t kMaxContexts = 8;
 constexpr size_t kMaxWarnings = 10;
-constexpr uint64_t kWorthALine = uint64_t{16} << 20;
+constexpr uint64_t kWorthALine = 16 * kMebibyte;
 
 struct Entry {
   const Process* process;
   const GpuUse* use;
   const Account* account;
 };
-
-std::string size_or_unknown(const std::optional<uint64_t>& bytes) {
-  return bytes ? format_size(*bytes) : "unknown";
-}
 
 void write_heading(Page& page, const Report& report) {
   page.line("vramtrace: {}{}", paint(Style::kBold, headline(report)),
@@ -66,6 +62,7 @@ void write_finding(Page& page, const Finding& finding) {
     details += fmt::format("{}{}", details.empty() ? "" : " ", sentence);
   }
   if (!details.empty()) page.paragraph(details, "  ", "  ");
+  for (const std::string& part : finding.sequel) page.paragraph(part, "  - ", "    ");
   page.some_of(finding.other_sites, kMaxOtherSites, "  ", [&](const Site* site) {
     page.line("  {}: {}", finding.other_sites_label, place_and_source(site));
   });
@@ -98,7 +95,7 @@ void write_lines(Page& page, const Account& account) {
 }
 
 // The two parts that no live block explains get lines only when they are large.
-void write_other_parts(Page& page, const Entry& entry) {
+void write_other_parts(Page& page, const Report& report, const Entry& entry) {
   const Account& account = *entry.account;
   if (account.cached_bytes >= std::max(kWorthALine, account.total_bytes() / 4) &&
       !account.cache_lines.empty()) {
@@ -108,22 +105,26 @@ void write_other_parts(Page& page, const Entry& entry) {
   }
   if (account.unattributed_bytes < kWorthALine) return;
   std::vector<HiddenGrowth> growth = hidden_growth_of(*entry.process, entry.use->gpu.ordinal);
+  if (report.moment == Report::Moment::kTime)
+    std::erase_if(growth, [&](auto& rise) { return rise.time_ns > account.time_ns; });
   std::ranges::stable_sort(growth, std::greater(), &HiddenGrowth::bytes);
   growth.resize(std::min(growth.size(), kMaxHiddenLines));
   static constexpr std::array kRelations = {"a module loaded at", "after", "near"};
   for (const HiddenGrowth& rise : growth) {
     if (rise.bytes < kWorthALine / 4) break;
     page.line("  Unattributed grew by {} at {}, {} {}", format_size(rise.bytes),
-              format_duration(rise.time_ns), kRelations.at(static_cast<size_t>(rise.evidence)),
+              format_duration(report.job.time_of(*entry.process, rise.time_ns)),
+              kRelations.at(static_cast<size_t>(rise.evidence)),
               place_and_source(rise.blame->site));
   }
 }
 
 void write_account(Page& page, const Report& report, const Entry& entry) {
   const auto& [process, use, account] = entry;
-  const std::string moment = report.moment == Report::Moment::kPeak  ? "Peak"
-                             : report.moment == Report::Moment::kEnd ? "At the end"
-                                                                     : "At the given time";
+  const std::string moment = report.moment == Report::Moment::kPeak ? "Peak"
+                             : report.moment == Report::Moment::kEnd
+                                 ? "At the end"
+                                 : "At " + format_moment(report.job.at_ns.value_or(0));
   const std::string who = report.job.processes.size() > 1 ? process->label() + ", " : "";
   const std::string capacity =
       use->gpu.total_bytes > 0 ? fmt::format(" of {}", format_size(use->gpu.total_bytes)) : "";
@@ -138,7 +139,16 @@ void write_account(Page& page, const Report& report, const Entry& entry) {
   if (account->tensor_bytes > 0)
     page.paragraph(format_roles(account->roles), "  Tensors: ", "    ");
   write_lines(page, *account);
-  write_other_parts(page, entry);
+  write_other_parts(page, report, entry);
+}
+
+// The peak is of live bytes, and nvidia-smi may have shown far more at another time.
+void write_highest_total(Page& page, const Job& job, const Entry& entry) {
+  const HighestTotal highest = highest_total(entry.process->ledger, entry.use->gpu.ordinal);
+  const uint64_t at_peak = entry.account->total_bytes();
+  if (highest.bytes < at_peak + std::max(kWorthALine, at_peak / 20)) return;
+  page.line("  With less live, the total reached {} at {}", format_size(highest.bytes),
+            format_duration(job.time_of(*entry.process, highest.time_ns)));
 }
 
 // Ranks mostly look alike: of those, the largest stands for the rest, and an odd one shows itself.
@@ -146,11 +156,15 @@ void write_accounts(Page& page, const Report& report) {
   std::vector<Entry> entries;
   for (const auto& process : report.job.processes) {
     for (const GpuUse& use : process->gpus) {
-      const Account* account = report.moment == Report::Moment::kPeak  ? &use.peak
-                               : report.moment == Report::Moment::kEnd ? &use.end
-                               : use.at                                ? &*use.at
-                                                                       : nullptr;
+      const Account* account = report.account_of(use);
       if (account != nullptr) entries.push_back({process.get(), &use, account});
+    }
+  }
+  if (report.moment == Report::Moment::kTime && !entries.empty()) {
+    std::erase_if(entries, [](const Entry& entry) { return entry.account->total_bytes() == 0; });
+    if (entries.empty()) {
+      page.line("\nAt {} the job held nothing on a GPU.",
+                format_moment(report.job.at_ns.value_or(0)));
     }
   }
   std::ranges::stable_sort(entries, std::greater(),
@@ -172,6 +186,8 @@ void write_accounts(Page& page, const Report& report) {
   }
   page.some_of(alike, kMaxAccounts, "\n", [&](const std::vector<Entry>& group) {
     write_account(page, report, group.front());
+    if (report.moment == Report::Moment::kPeak)
+      write_highest_total(page, report.job, group.front());
     std::vector<const Process*> others;
     for (const Entry& entry : std::span(group).subspan(1)) others.push_back(entry.process);
     if (!others.empty()) page.line("  Within 5% of this: {}", format_processes(others));
@@ -181,7 +197,7 @@ void write_accounts(Page& page, const Report& report) {
 void write_pinned(Page& page, const Report& report) {
   const Process& most = **std::ranges::max_element(
       report.job.processes, {}, [](auto& process) { return process->pinned_peak.direct_bytes; });
-  if (most.pinned_peak.direct_bytes < (uint64_t{16} << 20)) return;
+  if (most.pinned_peak.direct_bytes < kWorthALine) return;
   page.line("\n{} ({}): {}", paint(Style::kBold, "Peak of pinned host memory"), most.label(),
             format_size(most.pinned_peak.direct_bytes));
   write_lines(page, most.pinned_peak);
@@ -228,7 +244,7 @@ std::string render_text(const Report& report, const Terminal& terminal) {
     write_heading(page, report);
     if (report.suppressed > 0)
       page.line("{} suppressed", format_count(report.suppressed, "finding"));
-    page.some_of(report.findings, kMaxFindings, "\n",
+    page.some_of(report.stories(), kMaxFindings, "\n",
                  [&](auto& finding) { write_finding(page, finding); });
     write_accounts(page, report);
     write_pinned(page, report);

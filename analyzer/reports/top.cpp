@@ -191,7 +191,7 @@ Section line_section(const std::vector<Tenant>& tenants) {
 
 Section finding_section(const Report& report) {
   std::vector<std::vector<std::string>> items;
-  for (const Finding& finding : report.findings) {
+  for (const Finding& finding : report.stories()) {
     items.push_back({fmt::format("{}  {}", paint(finding.severity), finding.summary)});
     if (finding.blame.site != nullptr)
       items.back().push_back("  " + place_and_source(finding.blame.site));

@@ -70,6 +70,24 @@ TEST_F(Check, ThePeakMayEqualItsLimit) {
   EXPECT_THAT(result.out, HasSubstr("2.0 GiB on GPU 1 (pid 100) is 512 MiB over"));
 }
 
+TEST_F(Check, ACacheThatGrowsAfterThePeakOfTensorsCounts) {
+  TraceBuilder other(200);
+  other.open_context(0, other.line(7));
+  other.temporary(other.line(8), 100 * kMiB);
+  other.free(other.allocate(other.line(9), (4096 - 343) * kMiB, 0, Memory::kCache));
+  other.write(scratch.path() / "trace");
+  const Result result = check({"--fail-on", "none", "--max-peak", "3G"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.out, HasSubstr("4.0 GiB on GPU 0 (pid 200) is 1.0 GiB over"));
+  EXPECT_THAT(result.out, HasSubstr("the total reached 4.0 GiB"));
+}
+
+TEST_F(Check, AnExpectedGpuThatTheJobNeverSawIsNamed) {
+  EXPECT_THAT(check({"--expect-gpus", "1,7"}).err,
+              HasSubstr("names GPU 7, but the job saw only GPUs 0-1"));
+  EXPECT_EQ(check({"--expect-gpus", "0-1"}).err, "");
+}
+
 TEST_F(Check, FailsWhenNothingWasRecorded) {
   TraceBuilder(200).write(scratch.path() / "no-context");
   scratch.run({vramtrace(), "run", "-o", "no-cuda", "--", "true"});
@@ -85,6 +103,7 @@ TEST_F(Check, UnusableOptionsNameTheirCause) {
        {std::tuple("--fail-on", "leak", "the kinds are stray-context"),
         {"--fail-on", "oom:bad", "is not error, warning or note"},
         {"--max-peak", "1,5G", "a comma is ambiguous"},
+        {"--max-peak", "20", "that is 20 bytes. Give a unit"},
         {"--expect-gpus", "3-1", "runs backwards"},
         {"--suppress", "missing", "missing: No such file"},
         {"--suppress", "trace", "trace: Is a directory"},

@@ -44,6 +44,7 @@ TEST_F(Growth, GivesTheLineTheRateAndTheTimeUntilFull) {
   EXPECT_EQ(findings[0].bytes, 320 * kMiB);
   EXPECT_THAT(findings[0].summary, HasSubstr("8.0 MiB a step on GPU 0, full in about"));
   EXPECT_NEAR(findings[0].figures["steps_until_full"], (16384 - 343 - 321) / 8.0, 1);
+  EXPECT_THAT(findings[0].details, testing::Contains(HasSubstr("after about 2000 more steps")));
 }
 
 TEST_F(Growth, TenRisesAnd64MiBAreAWarningInAKilledRunToo) {
@@ -70,6 +71,54 @@ TEST_F(Growth, AnotherLoopThatRoseBeforeALongPhaseIsANote) {
   EXPECT_THAT(growth(), ElementsAre("note 10"));
 }
 
+class GrowthBeforeAPhase : public Growth {
+ protected:
+  // Each call of the model keeps that many tensors, 8 MiB in all.
+  void infer(int kept) {
+    for (int step = 0; step < 40; ++step) {
+      train(1);
+      for (int index = 0; index < kept; ++index) allocate(layer(10), 8 * kMiB / kept);
+    }
+  }
+  void long_phase(uint32_t stack) {
+    for (int step = 0; step < 600; ++step) temporary(stack);
+  }
+};
+
+TEST_F(GrowthBeforeAPhase, OutputsThatInferenceKeepsAreAWarning) {
+  infer(1);
+  long_phase(line(20));
+  EXPECT_THAT(growth(), ElementsAre("warning 10"));
+}
+
+TEST_F(GrowthBeforeAPhase, GraphsThatInferenceKeepsAreAWarningThoughTrainingFollows) {
+  infer(4);
+  long_phase(stack({.backward = line(20)}));
+  EXPECT_THAT(growth(), ElementsAre("warning 10"));
+}
+
+TEST_F(GrowthBeforeAPhase, FeaturesToTrainOnAreANote) {
+  infer(1);
+  long_phase(stack({.backward = line(20)}));
+  EXPECT_THAT(growth(), ElementsAre("note 10"));
+}
+
+TEST_F(GrowthBeforeAPhase, OutputsThatAreJoinedIntoAnIndexAreANote) {
+  infer(1);
+  allocate(line(11), 320 * kMiB);
+  long_phase(line(20));
+  EXPECT_THAT(growth(), ElementsAre("note 10"));
+}
+
+TEST_F(GrowthBeforeAPhase, ALeakInTheFirstOfTwoTrainingsIsAWarning) {
+  for (int step = 0; step < 40; ++step) {
+    allocate(line(10), 8 * kMiB);
+    temporary(stack({.backward = line(11)}));
+  }
+  long_phase(stack({.backward = line(20)}));
+  EXPECT_THAT(growth(), ElementsAre("warning 10"));
+}
+
 TEST_F(Growth, AFullBufferOfEverLongerInputsIsQuiet) {
   const uint32_t input = line(9);
   const uint32_t output = line(10);
@@ -87,7 +136,9 @@ TEST_F(Growth, AFullBufferOfEverLongerInputsIsQuiet) {
 
 TEST_F(Growth, AKeptScalarIsANote) {
   collect(line(10), 500, 512);
-  EXPECT_THAT(growth(), ElementsAre("note 10"));
+  ASSERT_THAT(growth(), ElementsAre("note 10"));
+  EXPECT_EQ(findings[0].summary, "Memory grows by 512 B a step on GPU 0");
+  EXPECT_THAT(findings[0].details, testing::Each(testing::Not(HasSubstr("is full"))));
 }
 
 TEST_F(Growth, FindsOneBlockAnEpochOnALineThatIsOtherwiseHealthy) {

@@ -1,4 +1,5 @@
-// oom and imbalance.
+// oom, imbalance, and the stories that they make with other findings.
+#include "analyzer/findings/story.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {
@@ -149,6 +150,64 @@ TEST_F(Oom, SkippedBatchesAreAWarning) {
     train(5);
   }
   EXPECT_THAT(verdicts("oom"), ElementsAre("warning 50"));
+}
+
+class Story : public Oom {
+ protected:
+  void leak() {
+    for (int step = 0; step < 62; ++step) {
+      hold(2, 240 * kMiB, 256 * kMiB);
+      train(1);
+    }
+  }
+  std::vector<std::string> kinds_told() {
+    write(scratch.path(), Ending::kCrash);
+    load();
+    findings = stories_of(find_all(job));
+    std::vector<std::string> kinds;
+    for (const Finding& story : findings) kinds.push_back(story.kind);
+    return kinds;
+  }
+};
+
+TEST_F(Story, ALeakItsRetriesAndAnEmptyGpuAreOneProblem) {
+  leak();
+  for (int retry = 0; retry < 3; ++retry) {
+    fail(line(9), kMiB, Memory::kCache);
+    hold(9, kMiB);
+  }
+  refuse(256 * kMiB);
+  ASSERT_THAT(kinds_told(), ElementsAre("oom"));
+  EXPECT_THAT(findings[0].sequel,
+              ElementsAre(HasSubstr("train.py:2: Memory grows by 240 MiB"),
+                          HasSubstr("GPU 1 stayed empty"), HasSubstr("train.py:9: 3 requests")));
+  EXPECT_THAT(findings[0].fix, HasSubstr("at /job/train.py:2, find what keeps"));
+
+  const auto run = [&](const Arguments& words) {
+    return scratch.run(Arguments{vramtrace()} + words + Arguments{scratch.path()}).out;
+  };
+  EXPECT_THAT(run({"report"}), HasSubstr("1 problem in"));
+  EXPECT_THAT(run({"report", "--json"}),
+              testing::AllOf(HasSubstr(R"("kind": "growth")"), HasSubstr(R"("part_of": 1)")));
+  EXPECT_THAT(run({"check"}), testing::EndsWith("\n\ncheck failed: oom at /job/train.py:50\n"));
+  EXPECT_THAT(run({"check", "--fail-on", "growth"}), HasSubstr("check failed: growth"));
+  const Scratch rules;
+  EXPECT_THAT(run({"report", "--suppress", rules.write("rules", "oom")}),
+              HasSubstr("error  Memory grows"));
+}
+
+TEST_F(Story, ALeakThatDidNotCauseTheFailureStandsAlone) {
+  leak();
+  refuse(32 * kGiB);
+  EXPECT_THAT(kinds_told(), testing::UnorderedElementsAre("oom", "growth"));
+}
+
+TEST_F(Story, AHandlerThatFailsTooIsNoSecondProblem) {
+  hold(2, 15 * kGiB);
+  refuse(2 * kGiB);
+  fail(line(60), kGiB, Memory::kDirect);
+  ASSERT_THAT(kinds_told(), ElementsAre("oom"));
+  EXPECT_THAT(findings[0].sequel, testing::Contains(HasSubstr("train.py:50: ")));
 }
 
 class Imbalance : public Oom {

@@ -76,6 +76,58 @@ TEST_F(Pace, WithoutBackwardTheStepIsWhatMostLinesAgreeOn) {
   EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 30);
 }
 
+TEST_F(Pace, LayersThatRunFourAndThreeTimesInACallShowTheCall) {
+  const PythonFrame sequence{kPackages + "torch/nn/modules/container.py", 250, "forward"};
+  const uint32_t linear = model_call(10, {{kPackages + "torch/nn/modules/linear.py", 1}, sequence});
+  const uint32_t relu = model_call(10, {{kPackages + "torch/nn/functional.py", 1}, sequence});
+  allocate(linear, kMiB);  // cuBLAS's workspace.
+  for (int turn = 0; turn < 50; ++turn) {
+    for (int layer = 0; layer < 7; ++layer) temporary(layer % 2 == 0 ? linear : relu);
+  }
+  write(scratch.path());
+  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+}
+
+TEST_F(Pace, LinesThatAllocateThreeAndFiveTimesShowTheStep) {
+  for (int turn = 0; turn < 50; ++turn) {
+    for (const uint32_t number : {5, 5, 5, 6, 6, 6, 6, 6}) temporary(line(number));
+  }
+  write(scratch.path());
+  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+}
+
+TEST_F(Pace, ALineThatSkipsSomeStepsDoesNotDivideThem) {
+  for (int turn = 0; turn < 120; ++turn) {
+    for (const uint32_t number : {5, 6, 7}) temporary(line(number));
+    if (turn % 4 != 3) temporary(line(8));
+  }
+  write(scratch.path());
+  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 120);
+}
+
+TEST_F(Pace, LongExpressionsAreNoInnerLoop) {
+  const std::string chain = "y = (x @ w).relu().softmax(0).log().exp().sin()\n";
+  const std::string file = scratch.write("job.py", "x = next(data)\n" + chain + chain);
+  for (int turn = 0; turn < 50; ++turn) {
+    temporary(stack({{{file, 1}}}));
+    for (uint32_t event = 0; event < 12; ++event) temporary(stack({{{file, 2 + event / 6}}}));
+  }
+  write(scratch.path());
+  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+}
+
+TEST_F(Pace, OneBackwardOfTwoLossesIsOneStep) {
+  const uint32_t gradient = stack(
+      {{{kPackages + "torch/autograd/__init__.py", 220, "_make_grads"}, {"/job/train.py", 11}}});
+  for (int turn = 0; turn < 50; ++turn) {
+    const Event first = allocate(gradient, kMiB);
+    temporary(gradient);
+    free(first);
+  }
+  write(scratch.path());
+  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+}
+
 TEST_F(Pace, AGapInEveryStepIsAStallAtTheLineThatEndsIt) {
   load_slowly(35);
   ASSERT_THAT(verdicts("stall"), ElementsAre("warning 9"));

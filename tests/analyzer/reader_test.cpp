@@ -45,7 +45,7 @@ TEST_F(Reader, DroppedSegmentsChangeOnlyTheCountOfEvents) {
   EXPECT_TRUE(process.is_complete());
   EXPECT_EQ(process.gpus.at(0).peak.lines.at(0).count, 300);
   EXPECT_EQ(find_all(job).at(0).bytes, 300 * kMiB);
-  EXPECT_THAT(job.warnings(), ElementsAre(HasSubstr("the events at 50 ms were dropped")));
+  EXPECT_THAT(job.warnings(), ElementsAre(HasSubstr("the events at 0.05 s were dropped")));
 }
 
 TEST_F(Reader, AccountsForAnyTime) {

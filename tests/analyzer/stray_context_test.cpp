@@ -78,7 +78,8 @@ TEST_F(StrayContext, PointsOutABareDeviceStatement) {
   open_context(0, stack({{{file, 3}}}));
   train(50);
   ASSERT_THAT(strays(), ElementsAre("error 3"));
-  EXPECT_THAT(findings[0].fix, HasSubstr("torch.cuda.set_device(1) at " + file + ":2"));
+  EXPECT_THAT(findings[0].fix,
+              testing::ContainsRegex(R"(torch.cuda.set_device\(1\) at \S*/job.py:2)"));
 }
 
 TEST_F(StrayContext, ALittleWorkAtEveryStepIsIntended) {

@@ -94,6 +94,28 @@ TEST_F(Cli, AKilledJobGivesTheShellsStatusAndItsLeakIsFound) {
   EXPECT_NE(finding.at("severity"), "note");
 }
 
+TEST_F(Cli, TheSignalThatKilledTheJobIsNamed) {
+  EXPECT_THAT(run(job({"allocate", "1", "raise", std::to_string(SIGTERM)})).err,
+              HasSubstr("the job was killed by SIGTERM"));
+  const Arguments simulate = {vramtrace(), "simulate", "--", "sh", "-c"};
+  EXPECT_THAT(scratch.run(simulate + Arguments{"kill -KILL $$"}).err, HasSubstr("by SIGKILL"));
+  EXPECT_EQ(scratch.run(simulate + Arguments{"exit 137"}).err, "");
+}
+
+TEST_F(Cli, AMistakenOptionIsGivenItsRightForm) {
+  for (const auto& [command, option, hint] :
+       {std::tuple("simulate", "--memory=16", "that is 16 bytes. Give a unit"),
+        {"simulate", "--context-size=343", "343MiB"},
+        {"run", "--memory=16GiB", "vramtrace simulate --memory ... -- vramtrace run"},
+        {"run", "--json", "vramtrace report TRACE --json"},
+        {"simulate", "--native", "vramtrace run --native"},
+        {"run", "--colour", "not expected: --colour"}}) {
+    const Result result = scratch.run({vramtrace(), command, option, "--", "true"});
+    EXPECT_EQ(result.status, 2) << option;
+    EXPECT_THAT(result.err, HasSubstr(hint));
+  }
+}
+
 TEST_F(Cli, RunForwardsSignalsToTheJob) {
   for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
     fs::remove_all(scratch / "trace");

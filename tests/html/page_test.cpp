@@ -27,6 +27,7 @@ class Page : public testing::Test {
     EXPECT_THAT(browser.text("#headline"), HasSubstr("in 2 processes"));
     EXPECT_THAT(browser.text(".finding .blamed .place"), HasSubstr("/job/train.py:5"));
     EXPECT_THAT(browser.text(".finding .blamed .place"), HasSubstr("/job/train.py:20"));
+    EXPECT_THAT(browser.text(".finding h2"), HasSubstr("grows by 8.0 MiB a step"));
     EXPECT_EQ(browser.count(".finding .fix"), browser.count(".finding"));
     EXPECT_EQ(browser.count("button.cell"), 3);
     EXPECT_EQ(browser.text("button.stray"), "343 MiBstray");
@@ -95,6 +96,27 @@ class Page : public testing::Test {
     EXPECT_EQ(background(), light);
   }
 
+  void check_chosen_moment() {
+    const auto open_at = [&](const std::string& moment) {
+      const std::string page = scratch / (moment + ".html");
+      const Result result =
+          scratch.run({vramtrace(), "report", "trace", "--at", moment, "--html", page});
+      browser.open(page);
+      return result.out;
+    };
+    open_at("end");
+    EXPECT_THAT(browser.text("#moment-title"), StartsWith("At the end"));
+    // By then 12 steps have each kept 8 MiB.
+    EXPECT_THAT(open_at("0.1"), HasSubstr("96.0 MiB"));
+    EXPECT_THAT(browser.text("#moment-title"), StartsWith("At 0.1 s: "));
+    EXPECT_THAT(browser.text("#lines td:first-child"), StartsWith("400 MiB|96.0 MiB"));
+    EXPECT_THAT(browser.text("#roles"), HasSubstr("other 496 MiB"));
+    browser.click("#to-peak");
+    EXPECT_THAT(browser.text("#roles"), HasSubstr("other 2.5 GiB"));
+    browser.click("#to-chosen");
+    EXPECT_THAT(browser.text("#moment-title"), StartsWith("At 0.1 s: "));
+  }
+
   // The formatter checks the styles' syntax; only a browser knows their properties and values.
   void check_styles() {
     EXPECT_EQ(browser.evaluate(R"(
@@ -121,6 +143,7 @@ TEST_F(Page, AnswersToMouseAndKeyboard) {
   check_timeline();
   check_themes();
   check_styles();
+  check_chosen_moment();
 }
 
 TEST_F(Page, ShowsOddTracesAsTheyAre) {

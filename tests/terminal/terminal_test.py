@@ -76,6 +76,14 @@ class TerminalReport(ScratchTest):
         beside = self.command("sh", "-c", 'cd b && "$0" report ../t', VRAMTRACE).stdout
         self.assertIn(" ../a/job.py:5 ", beside)
 
+    def test_diff_fits_the_width_and_has_colour(self):
+        traces = (self.trace("ranks"), self.trace("odd"))
+        coloured = self.on_terminal("diff", *traces, columns=50).split("\x1b[K")[-1]
+        self.assertRegex(coloured, r"\x1b\[1;3[23]m[+-]\d")
+        plain = STYLE.sub("", coloured)
+        self.assertEqual(self.command(VRAMTRACE, "diff", *traces, COLUMNS="50").stdout, plain)
+        self.assertLessEqual(max(map(width_of, plain.splitlines())), 50, plain)
+
     def test_names_cannot_move_the_cursor(self):
         for words in (("report",), ("top", "--once")):
             text = self.on_terminal(*words, self.trace("odd"), NO_COLOR="1").split("\x1b[K")[-1]

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analyzer/model/roles.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/reports/html/assets.h"
 #include "analyzer/reports/html/views.h"
@@ -33,6 +34,8 @@ Json finding_json(const Finding& finding, Tables& tables) {
   json["details"] = Json::array();
   for (const std::string& text : finding.details)
     json["details"].push_back(clipped(text, kMaxProse));
+  json["sequel"] = Json::array();
+  for (const std::string& text : finding.sequel) json["sequel"].push_back(clipped(text, kMaxProse));
   json["caveat"] = caveat_of(finding.blame);
   json["imports"] = tables.site_list(finding.imports);
   json["otherLabel"] = clipped(finding.other_sites_label);
@@ -52,6 +55,11 @@ Json view_json(const View& view) {
   if (view.use != nullptr) json["gpu"] = {view.use->gpu.index, view.use->gpu.ordinal, view.card};
   json["bytes"] = view.peak_bytes;
   json["moments"] = {view.peak_sample, view.end_sample};
+  if (view.chosen_sample) json["moments"].push_back(*view.chosen_sample);
+  if (view.use != nullptr && view.use->max_tensor_bytes > 0) {
+    json["roles"] = Json::array({view.use->peak.roles, view.use->end.roles});
+    if (view.use->at) json["roles"].push_back(view.use->at->roles);
+  }
   if (view.is_stray) json["stray"] = true;
   if (view.replayed) json["replayed"] = true;
   if (view.use != nullptr && !view.use->peak.context_bytes) json["noContextSize"] = true;
@@ -76,6 +84,9 @@ void add_job(const Report& report, Json& data) {
   data["headline"] = job.processes.empty() ? "nothing was recorded" : headline(report);
   data["simulated"] = job.is_simulated();
   data["duration"] = job.duration_ns() / 1000;
+  data["moment"] = static_cast<int>(report.moment);
+  if (job.at_ns) data["at"] = format_moment(*job.at_ns);
+  for (size_t role = 0; role < kRoles; ++role) data["roles"].push_back(role_in_words(role));
   data["processes"] = Json::array();
   uint64_t events = 0;
   for (const auto& process : job.processes) {
@@ -161,9 +172,11 @@ std::string assemble(const std::string& data) {
 
 std::string render_html(const Report& report) {
   using namespace html;
+  Report told = report;
+  told.findings = report.stories();
   // How much the stacks' frames take is known only afterwards.
   for (size_t budget = kFirstBudget;; budget /= 3) {
-    std::string page = assemble(data_text(report, budget));
+    std::string page = assemble(data_text(told, budget));
     if (page.size() <= kMaxPageBytes || budget < kLeastBudget) return page;
   }
 }

@@ -88,6 +88,7 @@ class ViewMaker {
     };
     view.peak_sample = index_of(&Sample::is_peak);
     view.end_sample = index_of(&Sample::is_end);
+    if (view.use != nullptr && view.use->at) view.chosen_sample = index_of(&Sample::is_chosen);
   }
 
   void add_columns(const Timeline& timeline, View& view) {
@@ -182,7 +183,10 @@ std::vector<View> make_views(const Report& report, size_t budget, Tables& tables
     TimelineOptions options{.stretches = std::clamp<size_t>(share / 32, 4, 2048),
                             .stacks = std::clamp<size_t>(share / 128, 1, 400),
                             .replay = replayed};
-    if (const auto loop = find_loop(process)) options.step_marker = loop->marker;
+    if (const auto loop = find_loop(process)) {
+      options.step_marker = loop->marker;
+      options.events_per_step = loop->events_per_step;
+    }
     ViewMaker maker(process, start_ns, share, tables);
     for (Timeline& timeline : make_timelines(process, devices_of(process), options)) {
       View& view = views.emplace_back(View{.process = index, .replayed = replayed});

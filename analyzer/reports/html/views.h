@@ -35,8 +35,9 @@ struct View {
   std::string samples;          // See packing.h.
   size_t peak_sample = 0;
   size_t end_sample = 0;
-  std::vector<uint64_t> lost;         // Pairs of times.
-  std::vector<uint64_t> utilisation;  // Pairs of a time and the mean percentage up to it.
+  std::optional<size_t> chosen_sample;  // With --at TIME.
+  std::vector<uint64_t> lost;           // Pairs of times.
+  std::vector<uint64_t> utilisation;    // Pairs of a time and the mean percentage up to it.
   std::vector<Mark> marks;
   std::vector<uint64_t> steps;  // Pairs of a step's number and its time.
 };

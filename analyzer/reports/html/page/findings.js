@@ -45,6 +45,7 @@ function findingBody(finding, showView) {
       "div",
       finding.site !== 0 && blamedLine(finding),
       make("p.evidence", [finding.caveat, ...finding.details].join(" ").trim()),
+      make("ul.sequel", finding.sequel.map((text) => make("li", text))),
       make("ul.sites", imports, others),
       folded.length > 0 && foldedList(`${folded.length} more lines`, folded),
     ),

@@ -1,4 +1,5 @@
 // The account of the moment under the cursor: its parts, flame graph and table.
+import { report } from "./data.js";
 import { byId, make, showNotice, swatch } from "./dom.js";
 import { Flame } from "./flame.js";
 import { formatCount, formatSize } from "./format.js";
@@ -8,6 +9,7 @@ import { TOTALS_ONLY } from "./unpack.js";
 
 function momentTitle(series, sample, when) {
   const capacity = series.view.gpu?.capacity;
+  if (sample === series.chosen) when = report.at;
   const name = sample === series.peak ? "the peak" : sample === series.end ? "the end" : when;
   const stepAt = lastAtOrBefore(series.steps, sample.time);
   const [step, nextStep] = [series.steps[stepAt], series.steps[stepAt + 1]];
@@ -33,6 +35,16 @@ function partEntries({ view }, sample) {
   });
 }
 
+// The row stays at every moment, so that the flame graph does not jump under the pointer.
+function roleEntries({ view }, sample) {
+  if (!view.roles) return [];
+  if (!sample.roles) return [make("span.hint", "Peak and End say what the tensors are for.")];
+  const entries = report.roles.map((role, at) => (
+    sample.roles[at] > 0 && make("span", `${role} `, make("b", formatSize(sample.roles[at])))
+  )).filter(Boolean);
+  return [make("span.hint", entries.length > 0 ? "Tensors:" : "No tensors."), ...entries];
+}
+
 function momentNote(sample) {
   if (sample.live === 0) return "No tensor or direct block is live at this moment.";
   return !sample.bytes && "The lines of this moment were not kept. Peak and End have them.";
@@ -52,6 +64,7 @@ export class Moment {
     panel.style.minHeight = series === this.series ? `${panel.offsetHeight}px` : "";
     Object.assign(this, { series, sample });
     byId("parts").replaceChildren(...partEntries(series, sample));
+    byId("roles").replaceChildren(...roleEntries(series, sample));
     showNotice("moment-note", momentNote(sample));
     this.flame.show(series, sample);
     this.table.show(series, sample);

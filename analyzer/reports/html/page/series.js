@@ -1,5 +1,5 @@
 // One view's samples, and the layers that its timeline stacks.
-import { lineOf, NO_SITE, shortPlace, stackOf } from "./data.js";
+import { lineOf, NO_SITE, report, shortPlace, stackOf } from "./data.js";
 import { unpackSamples } from "./unpack.js";
 
 const COLOURED_LINES = 7;
@@ -99,13 +99,18 @@ export function makeSeries(view) {
   const samples = unpackSamples(view.samples, columns.length);
   const lines = groupByLine(columns, samples);
   const isUsed = (layer) => samples.some((sample) => layer.of(sample) > 0);
+  // In the order of Report::Moment.
+  const moments = view.moments.map((index) => samples[index]);
+  view.roles?.forEach((roles, at) => moments[at].roles = roles);
   return {
     view,
     samples,
     columns,
     lines,
-    peak: samples[view.moments[0]],
-    end: samples[view.moments[1]],
+    peak: moments[0],
+    end: moments[1],
+    chosen: moments[2],
+    opening: moments[report.moment] ?? moments[0],
     layers: { line: lineLayers(lines).filter(isUsed), part: PART_LAYERS.filter(isUsed) },
     utilisation: pairsOf(view.utilisation).map(([time, percent]) => ({ time, percent })),
     steps: pairsOf(view.steps).map(([number, time]) => ({ number, time })),

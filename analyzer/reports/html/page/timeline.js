@@ -1,5 +1,5 @@
 // The timeline's state and controls: what it stacks, its zoom and its cursor.
-import { deviceName, processes } from "./data.js";
+import { deviceName, processes, report } from "./data.js";
 import { byId, make, showNotice, swatch } from "./dom.js";
 import { formatSize, formatTime } from "./format.js";
 import { showMarks } from "./marks.js";
@@ -49,7 +49,7 @@ export class Timeline {
   }
 
   show(series) {
-    const { view, samples } = series;
+    const { view, samples, opening } = series;
     this.series = series;
     const [first, last] = [samples[0].time, samples.at(-1).time];
     const margin = Math.max((last - first) / 100, NARROWEST_US);
@@ -57,11 +57,12 @@ export class Timeline {
     this.loop = loopRange(series.steps, this.whole);
     // Loading often takes far longer than a short trial's loop, which would be a sliver.
     const [from, to] = this.loop ?? this.whole;
-    const isSliver = to - from < (last - first) / 4 && series.peak.time >= from &&
-      series.peak.time <= to;
+    const isSliver = to - from < (last - first) / 4 && opening.time >= from && opening.time <= to;
     this.range = isSliver ? this.loop : this.whole;
     byId("zoom-loop").hidden = !this.loop;
-    this.held = { sample: series.peak, time: series.peak.time };
+    this.held = { sample: opening, time: opening.time };
+    byId("to-chosen").hidden = !series.chosen;
+    byId("to-chosen").textContent = report.at;
     const facts = [
       processes.length > 1 && view.process.label,
       view.gpu && `cuda:${view.gpu.ordinal}`,
@@ -182,6 +183,7 @@ export class Timeline {
       "by-part": () => stackBy("part"),
       "to-peak": () => this.hold(this.series.peak),
       "to-end": () => this.hold(this.series.end),
+      "to-chosen": () => this.hold(this.series.chosen),
       "zoom-in": () => this.zoom(2),
       "zoom-out": () => this.zoom(0.5),
       "zoom-loop": () => this.setRange(this.loop[0], this.loop[1] - this.loop[0]),

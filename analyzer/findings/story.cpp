@@ -1,0 +1,112 @@
+#include "analyzer/findings/story.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/findings/merge.h"
+#include "analyzer/model/wording.h"
+#include "analyzer/trace/text.h"
+
+namespace vramtrace {
+
+namespace {
+
+constexpr size_t kMostPartsTold = 4;
+
+template <typename Items>
+bool share_any(const Items& some, const Items& others) {
+  return std::ranges::find_first_of(some, others) != some.end();
+}
+
+bool is_in_same_memory(const Finding& one, const Finding& other) {
+  return (one.gpus.empty() ? other.gpus.empty() : share_any(one.gpus, other.gpus)) &&
+         share_any(one.processes, other.processes);
+}
+
+// Whether it says what filled the memory, so that its fix is the one to try.
+bool is_root_of(const Finding& failure, const Finding& finding) {
+  if (finding.severity == Severity::kNote && failure.cause != "growth") return false;
+  if (finding.kind == "idle-cache")
+    return is_any(failure.cause, {"fragmentation", "held-by-cache"});
+  Sites lines = finding.other_sites;
+  lines.push_back(finding.blame.site);
+  Sites takers = failure.other_sites;
+  takers.push_back(failure.blame.site);
+  return finding.kind == "growth" && failure.cause != "too-large" && share_any(lines, takers);
+}
+
+bool is_part_of(const Finding& failure, const Finding& finding) {
+  // Threads and ranks that share a cause run out at whichever line each has reached.
+  if (finding.kind == "oom") {
+    return finding.cause == failure.cause && finding.cause != "too-large" &&
+           (is_in_same_memory(failure, finding) ||
+            share_any(failure.other_sites, finding.other_sites));
+  }
+  return is_in_same_memory(failure, finding) &&
+         (finding.kind == "imbalance" || finding.cause == "retries" ||
+          is_root_of(failure, finding));
+}
+
+std::string sentence_for(const Finding& failure, const Finding& part) {
+  if (part.blame.site == failure.blame.site) return part.summary + '.';
+  return fmt::format("{}: {}.", format_place(part.blame.site), part.summary);
+}
+
+Finding tell(const Finding& failure, const std::vector<const Finding*>& parts) {
+  Finding story = failure;
+  std::vector<std::string> told;
+  bool has_root = false;
+  size_t count = 0;
+  for (const Finding* part : parts) {
+    story.severity = std::min(story.severity, part->severity);
+    // A leak is never left out, since it has a line of its own to change.
+    const bool is_root = is_root_of(failure, *part);
+    if (part->cause == "retries" && part->severity == Severity::kNote) continue;
+    if (!is_root && ++count > kMostPartsTold) continue;
+    told.push_back(sentence_for(failure, *part));
+    if (is_root && !std::exchange(has_root, true)) {
+      story.fix = fmt::format("at {}, {}", format_place(part->blame.site), part->fix);
+    }
+    if (part->kind == "imbalance") told.back() += ' ' + part->details.back();
+  }
+  if (count > kMostPartsTold) {
+    told.push_back(fmt::format("--json has {} more.", count - kMostPartsTold));
+  }
+  const auto spare = std::ranges::find(parts, "imbalance", &Finding::kind);
+  if (spare != parts.end() && !has_root) story.fix += ". Or " + (*spare)->fix;
+  story.sequel = std::move(told);
+  return story;
+}
+
+}  // namespace
+
+std::vector<std::optional<size_t>> leads_of(const Findings& findings) {
+  std::vector<std::optional<size_t>> leads(findings.size());
+  for (size_t lead = 0; lead < findings.size(); ++lead) {
+    const Finding& failure = findings[lead];
+    if (failure.kind != "oom" || failure.severity == Severity::kNote || leads[lead]) continue;
+    for (size_t at = 0; at < findings.size(); ++at) {
+      const bool is_free = !leads[at] && (findings[at].kind != "oom" || at > lead);
+      if (is_free && is_part_of(failure, findings[at])) leads[at] = lead;
+    }
+  }
+  return leads;
+}
+
+Findings stories_of(const Findings& findings) {
+  const std::vector<std::optional<size_t>> leads = leads_of(findings);
+  std::vector<std::vector<const Finding*>> parts(findings.size());
+  for (size_t at = 0; at < findings.size(); ++at) {
+    if (leads[at]) parts[*leads[at]].push_back(&findings[at]);
+  }
+  Findings stories;
+  for (size_t at = 0; at < findings.size(); ++at) {
+    if (leads[at]) continue;
+    stories.push_back(parts[at].empty() ? findings[at] : tell(findings[at], parts[at]));
+  }
+  sort_worst_first(stories);
+  return stories;
+}
+
+}  // namespace vramtrace
