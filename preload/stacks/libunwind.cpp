@@ -65,6 +65,10 @@ std::string own_directory() {
 }  // namespace
 
 Backtrace load_libunwind() {
+#ifdef __SANITIZE_THREAD__
+  // It takes a lock at the very end of a thread, when ThreadSanitizer's state for it is gone.
+  return nullptr;
+#endif
   const std::string path = own_directory() + "/vramtrace/libunwind.so.8";
   if (dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) == nullptr) {
     dlerror();  // The job must not find our error there.

@@ -75,6 +75,13 @@ TEST_F(TorchJobFrom, AReleaseWheelAndTarball) {
               testing::HasSubstr("need only glibc 2.28 and libgcc_s"));
   expect_works("venv");
   expect_works("unpacked");
+
+  // The two programs are given the loader and the libraries of a real glibc 2.28.
+  EXPECT_THAT(shell(R"(conda=$VRAMTRACE_CACHE/release; probe=unpacked/lib/vramtrace/probes/driver
+      mkdir libc; cp "$conda/lib/libgcc_s.so.1" "$conda"/*/sysroot/lib64/*.so.? libc
+      sed -i 's|/lib64/ld-linux|./libc/ld-linux|' unpacked/bin/vramtrace $probe
+      LD_LIBRARY_PATH=libc unpacked/bin/vramtrace run --simulate 1 -- $probe)"),
+              testing::HasSubstr("direct 8.0 MiB"));
 }
 
 }  // namespace
