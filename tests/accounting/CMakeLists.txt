@@ -17,6 +17,8 @@ function(accounting_job name type source)
 endfunction()
 
 accounting_job(player EXECUTABLE player simulated_cuda_1 simulated_cudart_13)
+accounting_job(neighbour EXECUTABLE neighbour simulated_cuda_1)
+target_compile_definitions(accounting_player PRIVATE NEIGHBOUR="$<TARGET_FILE:accounting_neighbour>")
 accounting_job(host EXECUTABLE host)
 accounting_job(plugin_12 SHARED plugin simulated_cudart_12)
 accounting_job(plugin_13 SHARED plugin simulated_cudart_13)

@@ -85,6 +85,31 @@ TEST(Routes, PoolsThatLieOnNoGpuGoByTheirStreams) {
   EXPECT_THAT(run.warnings(), HasSubstr("managed memory"));
 }
 
+Json libraries_at(const Json& account, const std::string& text) {
+  for (const Json& line : account["sites"]) {
+    if (source_of(line).find(text) != std::string::npos) return line["libraries"];
+  }
+  return nullptr;
+}
+
+TEST(Routes, ALibrarysMemoryHasItsNameAndTheUsersLine) {
+  const Recording run({job_path("scenarios"), "libraries"});
+  Json taken = Json::object();
+  for (const Json& line : run.gpu(0)["end"]["sites"]) {
+    EXPECT_THAT(source_of(line), HasSubstr("dlsym(dlopen(file"));
+    taken.update(line["libraries"]);
+  }
+  EXPECT_EQ(taken, Json({{"NCCL", 128 * kMiB}, {"cuBLAS", 8 * kMiB}, {"cuDNN", 4 * kMiB}}));
+}
+
+// Like NVIDIA's, this stand-in has a static runtime inside.
+TEST(Routes, ALibraryThatIsNotSimulatedIsNamedByItsFile) {
+  const Scratch folder;
+  std::filesystem::copy_file(library_path("plugin_static"), folder / "libcufft.so.12");
+  const Recording run({job_path("host"), folder / "libcufft.so.12"});
+  EXPECT_EQ(libraries_at(run.gpu(0)["end"], "\"run\""), Json({{"cuFFT", (2 + 20 + 200) * kMiB}}));
+}
+
 TEST(WaysIn, EachRuntimeOfAProcessGetsItsOwnCalls) {
   const std::string old = library_path("plugin_12");
   const std::string recent = library_path("plugin_13");
@@ -96,7 +121,7 @@ TEST(WaysIn, EachRuntimeOfAProcessGetsItsOwnCalls) {
     const Recording run(Arguments{job_path("host")} + plugins);
     EXPECT_EQ(run.job.out, versions);
     EXPECT_EQ(bytes_at(run.gpu(0)["end"]["sites"], "cudaMalloc"), 2 * (1 + 2 + 3) * kMiB);
-    EXPECT_EQ(bytes_at(run.gpu(0)["end"]["sites"], "allocate("), 20 * (1 + 2 + 3) * kMiB);
+    EXPECT_EQ(bytes_at(run.gpu(0)["end"]["sites"], "allocate("), (20 + 200) * (1 + 2 + 3) * kMiB);
   }
 }
 

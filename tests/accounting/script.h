@@ -22,8 +22,8 @@ inline constexpr uint64_t kScriptGpuBytes = uint64_t{1} << 30;
   VERB(share, 1) VERB(release_physical, 4) VERB(unmap, 3) VERB(build_graph, 2) \
   VERB(capture_graph, 2) VERB(launch_graph, 4) VERB(trim_graphs, 1) VERB(create_group, 1) \
   VERB(bind, 4) VERB(unbind, 2) VERB(map_group, 1) VERB(release_group, 1) VERB(create_tiled, 1) \
-  VERB(change_tiles, 8) VERB(use_primary, 3) VERB(create_context, 1) VERB(use_green, 1) \
-  VERB(attach, 1) VERB(tear_down, 2) VERB(grow_context, 1)
+  VERB(change_tiles, 8) VERB(borrow_memory, 3) VERB(use_primary, 3) VERB(create_context, 1) \
+  VERB(use_green, 1) VERB(attach, 1) VERB(tear_down, 2) VERB(grow_context, 1)
 // clang-format on
 
 #define VERB(name, weight) name,

@@ -1,8 +1,10 @@
-// `player SCRIPT together|in-turn` makes the calls of a script on several threads, and then writes
-// down what the simulator and NVML say. Calls may fail; what it holds is left for the exit.
+// `player SCRIPT together|in-turn` makes the calls of a script on several threads, beside an
+// unrecorded neighbour, and then writes down what the simulator and NVML say. Calls may fail; what
+// it holds is left for the exit.
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <fcntl.h>
 
 #include <atomic>
 #include <fstream>
@@ -14,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "tests/accounting/jobs/neighbour.h"
 #include "tests/accounting/jobs/truth.h"
 #include "tests/accounting/script.h"
 
@@ -24,6 +27,7 @@ constexpr uint64_t kPage = 2 << 20;
 
 thread_local Way way = Way::kLinked;
 bool in_turn = false;
+Offer offer;
 
 template <typename Function>
 Function reach(Function linked, const char* symbol) {
@@ -312,14 +316,61 @@ void retain_mapped(const Step& step) {
 
 void share(const Step& step) {
   physicals.borrow(step.pick, [](const Physical& physical) {
-    constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     intptr_t file = 0;
     CUmemGenericAllocationHandle imported = 0;
-    MUST(CU(cuMemExportToShareableHandle)(&file, physical.handle, kType, 0));
-    MUST(CU(cuMemImportFromShareableHandle)(&imported, pointer(file), kType));
+    // What was imported cannot be exported again.
+    if (CU(cuMemExportToShareableHandle)(&file, physical.handle, kDescriptor, 0)) return;
+    MUST(CU(cuMemImportFromShareableHandle)(&imported, pointer(file), kDescriptor));
     close(file);
     MUST(CU(cuMemRelease)(imported));
   });
+}
+
+int neighbours_file(int file) {
+  const std::string path = "/proc/" + std::to_string(offer.pid) + "/fd/" + std::to_string(file);
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC);
+}
+
+void open_ipc() {
+  CUdeviceptr address = 0;
+  if (CU(cuIpcOpenMemHandle_v2)(&address, offer.block, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)) return;
+  blocks.put({[=] { CU(cuIpcCloseMemHandle)(address); }, current()});
+}
+
+void import_pooled() {
+  const int file = neighbours_file(offer.pool_file);
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr address = 0;
+  MUST(CU(cuMemPoolImportFromShareableHandle)(&pool, pointer(file), kDescriptor, 0));
+  close(file);
+  MUST(CU(cuMemPoolImportPointer)(&address, pool, &offer.pooled_block));
+  keep(address, nullptr);
+  pools.put(pool);
+}
+
+void import_physical() {
+  const int file = neighbours_file(offer.physical_file);
+  Physical physical = {0, kOfferedBytes};
+  MUST(CU(cuMemImportFromShareableHandle)(&physical.handle, pointer(file), kDescriptor));
+  close(file);
+  physicals.put(physical);
+}
+
+void import_external() {
+  const CUDA_EXTERNAL_MEMORY_HANDLE_DESC object = {CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD,
+                                                   {neighbours_file(offer.physical_file)},
+                                                   kOfferedBytes};
+  const CUDA_EXTERNAL_MEMORY_BUFFER_DESC buffer = {0, kOfferedBytes};
+  CUexternalMemory external = nullptr;
+  CUdeviceptr address = 0;
+  if (CU(cuImportExternalMemory)(&external, &object)) return void(close(object.handle.fd));
+  MUST(CU(cuExternalMemoryGetMappedBuffer)(&address, external, &buffer));
+  keep(address, current());
+}
+
+void borrow_memory(const Step& step) {
+  constexpr void (*kRoutes[])() = {open_ipc, import_pooled, import_physical, import_external};
+  kRoutes[variant(step, std::size(kRoutes))]();
 }
 
 void release_physical(const Step& step) {
@@ -607,7 +658,11 @@ int main(int /*argc*/, char** argv) {
   for (Step step; file >> step;) script.push_back(step);
   in_turn = std::string(argv[2]) == "in-turn";
   MUST(cuInit(0));
+  // NOLINTNEXTLINE(bugprone-command-processor): fixed text
+  FILE* neighbour = popen("LD_PRELOAD= '" NEIGHBOUR "'", "re");
+  MUST(std::fread(&offer, sizeof offer, 1, neighbour) != 1);
   play(script);
+  pclose(neighbour);
   save_ledger();
   std::printf("[%lu, %lu]\n", nvml_bytes(0), nvml_bytes(1));
 }

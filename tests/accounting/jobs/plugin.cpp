@@ -17,4 +17,7 @@ extern "C" void run(int number) {
   MUST(cudaGetDriverEntryPointByVersion("cuMemAlloc", reinterpret_cast<void**>(&allocate), 12000,
                                         0));
   MUST(allocate(&block, size_t{20} * number << 20));
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  MUST(cudaGetDriverEntryPoint("cuMemAlloc", reinterpret_cast<void**>(&allocate), 0));
+  MUST(allocate(&block, size_t{200} * number << 20));
 }

@@ -222,6 +222,17 @@ void host_and_managed_pools() {
   MUST(cuMemAllocFromPoolAsync(&address, 7 * kMiB, managed_pool, nullptr));
 }
 
+template <typename... Args>
+int call_library(const char* file, const char* name, Args... args) {
+  return reinterpret_cast<int (*)(Args...)>(dlsym(dlopen(file, RTLD_NOW), name))(args...);
+}
+
+void libraries() {
+  MUST(call_library("libnccl.so.2", "ncclCommInitAll", &block, 1, static_cast<int*>(nullptr)));
+  MUST(call_library("libcublas.so.13", "cublasCreate_v2", &block));
+  MUST(call_library("libcudnn.so.9", "cudnnCreate", &block));
+}
+
 void busy_neighbour() {
   two_processes(
       [] {
@@ -340,6 +351,7 @@ int main(int /*argc*/, char** argv) {
                                                        NAMED(rounded_peak),
                                                        NAMED(exported_descriptor),
                                                        NAMED(ipc),
+                                                       NAMED(libraries),
                                                        NAMED(imports),
                                                        NAMED(host_and_managed_pools),
                                                        NAMED(busy_neighbour),
