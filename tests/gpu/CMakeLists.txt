@@ -8,5 +8,5 @@ add_executable(samples_checker)
 target_link_libraries(samples_checker PRIVATE sample_checks test_support GTest::gmock GTest::gtest_main)
 target_link_options(samples_checker PRIVATE -static -s)
 
-vramtrace_test(gpu_test SOURCES gpu_test.cpp DEPENDS product samples_checker)
+vramtrace_test(gpu_test SOURCES gpu_test.cpp DEPENDS product samples_checker LONG "*.Long*")
 target_compile_definitions(gpu_test PRIVATE NVCC="${VRAMTRACE_NVCC}")

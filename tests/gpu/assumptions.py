@@ -117,6 +117,23 @@ def granularities(runner: Runner) -> Iterator[Row]:
     yield Row("", NOTED, "; ".join(f"{name}: {mib(size)}" for name, size in sizes.items()))
 
 
+def released_memory(holder: str, gpus: int, runner: Runner) -> Iterator[Row]:
+    if len(runner.machine.gpus) < gpus:
+        raise Skip(f"needs {gpus} GPUs")
+    (answer,), report = runner.record(
+        sys.executable,
+        PROBES / "holders.py",
+        holder,
+        variables={"CUDA_VISIBLE_DEVICES": ",".join(runner.machine.gpus[:gpus])},
+    )
+    if "lacks" in answer:
+        raise Skip(f"this GPU has no {answer['lacks']}")
+    counted = sum(gpu["end"]["direct_bytes"] for gpu in report["processes"][0]["gpus"])
+    yield verdict(
+        "", counted == answer["kept"], f"{mib(counted)} counted, {mib(answer['kept'])} kept"
+    )
+
+
 def profiler(flags: list[str], runner: Runner) -> Iterator[Row]:
     job = [runner.machine.torch_python(), PROBES / "training.py", "--profile"]
     (answer,), report = runner.record(*job, flags=flags)
@@ -132,6 +149,9 @@ def profiler(flags: list[str], runner: Runner) -> Iterator[Row]:
 def checks(quick: bool) -> Iterator[Check]:
     yield Check("nvcc's runtime", linked_runtime, alone=True)
     yield Check("Granularity", granularities, alone=True)
+    for holder, gpus in (("mapping", 1), ("array", 1), ("multicast", 2)):
+        check = partial(released_memory, holder, gpus)
+        yield Check(f"Released memory, held by {holder}", check, alone=True)
     for major in (12, 13):
         yield Check(f"CUDA {major}: first calls", partial(first_calls, major))
         yield Check(f"CUDA {major}: cudaGetDriverEntryPoint is hooked", partial(entry_point, major))

@@ -7,7 +7,9 @@ from typing import Any, Iterator
 
 from machine import NOTED, PROBES, Check, Row, Runner, fact, mib, only_gpu, verdict
 
-ALLOCATORS = ("", "expandable_segments:True", "backend:cudaMallocAsync")
+ASYNC_BACKEND = "backend:cudaMallocAsync"
+ALLOCATORS = ("", "expandable_segments:True", ASYNC_BACKEND)
+POOL_ALIGNMENT = 512
 
 
 def equal(check: str, ours: int, theirs: int) -> Row:
@@ -40,6 +42,17 @@ def direct_memory(runner: Runner) -> Iterator[Row]:
         yield Row("The report's warnings", NOTED, "; ".join(report["warnings"]))
 
 
+def most_tensor_bytes(subject: str, gpu: Any, theirs: int) -> Row:
+    ours = gpu["max_tensor_bytes"]
+    row = equal(f"{subject}: most tensor bytes", ours, theirs)
+    if subject != ASYNC_BACKEND or ours == theirs:
+        return row
+    # There PyTorch gives the pool's own count, in which the driver may round each block up.
+    blocks = sum(line["count"] for line in gpu["peak"]["sites"])
+    detail = f"{row.detail}, in {blocks} blocks that the pool may round up to {POOL_ALIGNMENT}"
+    return verdict(row.check, 0 < theirs - ours < blocks * POOL_ALIGNMENT, detail)
+
+
 def pytorch(allocator: str, runner: Runner) -> Iterator[Row]:
     (answer,), report = runner.record(
         runner.machine.torch_python(),
@@ -48,7 +61,7 @@ def pytorch(allocator: str, runner: Runner) -> Iterator[Row]:
     )
     gpu, subject = only_gpu(report), allocator or answer["version"]
     end = gpu["end"]
-    yield equal(f"{subject}: most tensor bytes", gpu["max_tensor_bytes"], answer["most"])
+    yield most_tensor_bytes(subject, gpu, answer["most"])
     cache = end["tensor_bytes"] + end["cached_bytes"]
     yield equal(f"{subject}: reserved bytes", cache, answer["reserved"])
     yield total_against_nvml(subject, answer, end)

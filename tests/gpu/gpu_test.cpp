@@ -37,8 +37,17 @@ TEST_F(GpuBundle, PassesOnTheSimulatorWithTorch) {
   for (const char* row :
        {"Doctor: Driver +\\| ok", "static: Retain and cuMemAlloc are hooked +\\| ok",
         "CUDA 12: calls open the contexts we expect +\\| ok", "most tensor bytes +\\| ok",
-        "the total is nvidia-smi's +\\| ok", "4 runs of 1 samples +\\| ok",
+        "the total is nvidia-smi's +\\| ok", "held by array +\\| ok", "4 runs of 1 samples +\\| ok",
         "skipped \\| needs 2 GPUs: stray_context", "Step time .*\\| noted", "on SIMULATED GPUs"}) {
+    EXPECT_THAT(result.out, ContainsRegex(row));
+  }
+}
+
+TEST_F(GpuBundle, LongPassesEveryCheckOnTwoSimulatedGpus) {
+  const Result result = test_gpu({"--simulate", "2", "--python", torch_python()});
+  EXPECT_EQ(result.status, 0) << result.out << result.err;
+  for (const char* row : {"held by multicast +\\| ok", "cudaMallocAsync: most tensor bytes +\\| ok",
+                          "skipped \\| needs kernels of a given length: deep_queue"}) {
     EXPECT_THAT(result.out, ContainsRegex(row));
   }
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Iterator
 
 import nvcc
-from machine import FAILED, NOTED, OK, ROOT, SKIPPED, Check, Machine, Row, Runner
+from machine import FAILED, NOTED, OK, ROOT, SKIPPED, Check, Machine, Row, Runner, Skip
 
 # These size themselves by the free memory, or are judged by the whole GPU's figures.
 NEEDS_THE_GPU_ALONE = re.compile(r"blame: (oom|stall)|mem_get_info\(\)\n|// unattributed")
@@ -29,6 +29,9 @@ def prepare(machine: Machine) -> None:
 
 def run_sample(source: Path, runner: Runner) -> Iterator[Row]:
     machine = runner.machine
+    # Such a sample is healthy only because its kernels are slow, and real ones cannot be made so.
+    if source.parent.name == "healthy" and "--kernel-time" in source.read_text(encoding="utf-8"):
+        raise Skip("needs kernels of a given length")
     if source.suffix == ".cu":
         nvcc.build(runner, source)
     else:
