@@ -54,14 +54,16 @@ class Judge {
         keeps_graphs(rise, climbs)) {
       return Climb::End::kLoop;
     }
-    // A model's outputs are also collected on purpose: as features to train on, or as an index.
+    // A model's outputs are also collected on purpose: as features to train on, as an index, or
+    // one for each shape in a warm-up.
     const bool is_inference =
         any_loop([&](auto& loop) { return is_in_model(loop.stack) && runs_in_rise(loop); });
     const bool training_follows = any_loop([&](const Activity& loop) {
       return is_in_backward(loop.stack) && loop.last.clock > rise.end.clock;
     });
-    return is_inference && !training_follows && !is_gathered(climb) ? Climb::End::kLoop
-                                                                    : Climb::End::kPreparation;
+    return is_inference && !training_follows && !is_gathered(climb) && !sweeps_sizes(*climb.holder)
+               ? Climb::End::kLoop
+               : Climb::End::kPreparation;
   }
 
  private:
@@ -81,6 +83,15 @@ class Judge {
           static_cast<double>(climb.rise.blocks) / static_cast<double>(climb.cycles);
     }
     return std::ranges::any_of(blocks_per_call, [](auto& call) { return call.second > 2.5; });
+  }
+
+  // What it keeps in a turn is twice as much at one end of its history as at the other.
+  static bool sweeps_sizes(const Holder& holder) {
+    const std::vector<ledger::Span>& spans = holder.history;
+    const size_t third = spans.size() / 3;
+    const uint64_t early = less_or_zero(spans[third].floor, spans.front().floor);
+    const uint64_t late = less_or_zero(spans.back().floor, spans[spans.size() - 1 - third].floor);
+    return early > 0 && std::max(early, late) >= 2 * std::min(early, late);
   }
 
   // One block of the rise's size came right after it, as from torch.cat.

@@ -110,6 +110,15 @@ TEST_F(GrowthBeforeAPhase, OutputsThatAreJoinedIntoAnIndexAreANote) {
   EXPECT_THAT(growth(), ElementsAre("note 10"));
 }
 
+TEST_F(GrowthBeforeAPhase, AWarmUpThatKeepsAnOutputOfEachSizeIsANote) {
+  for (uint64_t size = 24; size > 0; --size) {
+    train(1);
+    allocate(layer(10), size * kMiB);
+  }
+  long_phase(layer(20));
+  EXPECT_THAT(growth(), ElementsAre("note 10"));
+}
+
 TEST_F(GrowthBeforeAPhase, ALeakInTheFirstOfTwoTrainingsIsAWarning) {
   for (int step = 0; step < 40; ++step) {
     allocate(line(10), 8 * kMiB);
