@@ -84,7 +84,7 @@ int check_command(const CheckOptions& options) {
   const Report report = judge_job(job, options.judging);
 
   std::vector<std::string> reasons;
-  if (std::ranges::all_of(job.processes, [](auto& process) { return process->gpus.empty(); })) {
+  if (!job.used_a_gpu()) {
     reasons.emplace_back("nothing was recorded on any GPU");
   }
   if (job.is_missing_processes ||

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "analyzer/cli/output.h"
@@ -17,7 +16,7 @@ namespace {
 // A job that was not seen would pass for one that takes no memory.
 Job load_side(const std::string& path) {
   Job job = load_with_progress({path});
-  if (std::ranges::all_of(job.processes, [](auto& process) { return process->gpus.empty(); })) {
+  if (!job.used_a_gpu()) {
     const std::vector<std::string> warnings = job.warnings();
     throw std::runtime_error(fmt::format("{} has nothing to compare: {}", path,
                                          warnings.empty() ? "it used no GPU" : warnings.front()));

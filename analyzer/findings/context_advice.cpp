@@ -106,7 +106,7 @@ std::string python_fix(const Job& job, const Process& process, const trace::Cont
   const std::string device = process.local_rank ? "local_rank" : std::to_string(wanted);
   const std::string select = fmt::format("torch.cuda.set_device({})", device);
 
-  if (blame.via != nullptr && blame.via->owner == Owner::kPackage) {
+  if (blame.package_via() != nullptr) {
     return fmt::format(
         "the call is inside a library ({}). {}{}", format_place(blame.via),
         chose_well(process, context, wanted)
@@ -152,10 +152,6 @@ std::string python_fix(const Job& job, const Process& process, const trace::Cont
 }
 
 }  // namespace
-
-trace::Context context_of(const GpuUse& use) {
-  return use.context != nullptr ? *use.context : trace::Context{.device = use.gpu.ordinal};
-}
 
 const Site* opener_of(const Placement& placement) {
   return placement.process->stacks.blame(context_of(*placement.use).stack).site;

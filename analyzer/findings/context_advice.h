@@ -9,8 +9,6 @@
 
 namespace vramtrace {
 
-// An empty one when its record was lost.
-trace::Context context_of(const GpuUse& use);
 const Site* opener_of(const Placement& placement);
 
 // "343 MiB", "3 x 343 MiB", "about 1.1 GiB in 3 contexts"

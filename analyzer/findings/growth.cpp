@@ -19,7 +19,7 @@ namespace {
 
 using ledger::less_or_zero;
 
-constexpr uint64_t kWarningBytes = uint64_t{64} << 20;
+constexpr uint64_t kWarningBytes = 64 * kMebibyte;
 constexpr uint64_t kWarningRises = 10;
 // A communicator is large and made on purpose, so fewer of them make the case.
 constexpr uint64_t kWarningRisesOfNccl = 6;

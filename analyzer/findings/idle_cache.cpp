@@ -182,8 +182,8 @@ std::optional<Finding> find_pinned_classes(const Process& process, const Holder&
   finding.summary = fmt::format("{} of pinned host memory piles up", format_size(kept));
   finding.details.push_back(fmt::format(
       "PyTorch rounds a pinned buffer up to a power of two, and keeps it locked for that size "
-      "alone. "
-      "This line took {} sizes, from {} to {}. Whether a tensor still uses them cannot be seen.",
+      "alone. This line took {} sizes, from {} to {}. Whether a tensor still uses them cannot be "
+      "seen.",
       classes.size(), format_size(*classes.begin()), format_size(*classes.rbegin())));
   finding.fix = "copy through one pinned buffer of a fixed size, in pieces if need be";
   return finding;

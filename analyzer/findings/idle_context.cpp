@@ -80,8 +80,7 @@ std::string fix_for(const Process& process, const trace::Context& context) {
   if (passes_through(stack, {"mem_get_info"}) || blame.api == "cudaMemGetInfo") {
     return "ask NVML (nvmlDeviceGetMemoryInfo, or nvidia-smi) for free memory: it needs no context";
   }
-  if (blame.basis == Blame::Basis::kLibraryLine ||
-      (blame.via != nullptr && blame.via->owner == Owner::kPackage)) {
+  if (blame.basis == Blame::Basis::kLibraryLine || blame.package_via() != nullptr) {
     return "the call is inside a library. Reach it only in the processes that use a GPU, or start "
            "this one with CUDA_VISIBLE_DEVICES set to nothing";
   }

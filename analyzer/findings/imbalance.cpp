@@ -18,11 +18,11 @@ namespace {
 
 using ledger::less_or_zero;
 
-constexpr uint64_t kLeastExcess = uint64_t{256} << 20;
+constexpr uint64_t kLeastExcess = 256 * kMebibyte;
 constexpr double kLeastRatio = 2.5;
 constexpr double kLeastRatioOfASplit = 4;
 
-uint64_t live_peak(const GpuUse& use) { return use.peak.tensor_bytes + use.peak.direct_bytes; }
+uint64_t live_peak(const GpuUse& use) { return use.peak.live_bytes(); }
 
 bool any_file(const Sites& stack, std::string_view part) {
   return std::ranges::any_of(stack, [&](const Site* site) { return contains(site->file, part); });

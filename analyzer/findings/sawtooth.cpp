@@ -18,7 +18,7 @@ namespace {
 
 using ledger::Holder;
 
-constexpr uint64_t kLeastToothBytes = uint64_t{64} << 20;
+constexpr uint64_t kLeastToothBytes = 64 * kMebibyte;
 constexpr uint64_t kLeastToothBlocks = 10;
 
 // Whether the job allocates at that very Python frame about as often as the holder does.

@@ -218,10 +218,8 @@ class StallJudge {
             ? "wait once a step: work on one stream runs in order without it, and asynchronous "
               "copies from pinned memory do not wait"
             : "an `if` on a tensor, .item(), .cpu(), a mask as an index and a copy from the CPU "
-              "each "
-              "wait. Keep the values on the GPU (torch.where, clamp, torch.stack) and read them "
-              "once "
-              "a step; copy with non_blocking=True from pinned memory";
+              "each wait. Keep the values on the GPU (torch.where, clamp, torch.stack) and read "
+              "them once a step; copy with non_blocking=True from pinned memory";
     return finding;
   }
 

@@ -102,7 +102,7 @@ Finding describe(const Job& job, const std::vector<Stray>& strays, const FindOpt
     finding.gpus.insert(use.gpu.index);
     finding.contexts.push_back(&use);
     finding.bytes += contexts.emplace_back(stray.context()).bytes.value_or(0);
-    held += use.peak.tensor_bytes + use.peak.cached_bytes + use.peak.direct_bytes;
+    held += use.peak.live_bytes() + use.peak.cached_bytes;
     if (stray.placement.home != nullptr) homes.insert(stray.placement.home->gpu.index);
     add_later_uses(stray.placement, finding);
   }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <sstream>
 
-#include "analyzer/findings/context_advice.h"
 #include "analyzer/findings/finding.h"
 #include "analyzer/findings/groups.h"
 #include "analyzer/findings/merge.h"

@@ -13,9 +13,8 @@ std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings
   std::map<std::pair<const Site*, const Site*>, size_t> places;
   for (const ledger::Holding& holding : sorted) {
     const Blame& blame = stacks.blame(state.holders[holding.holder].stack);
-    const bool in_package = blame.via != nullptr && blame.via->owner == Owner::kPackage;
     const auto [place, is_new] =
-        places.try_emplace({blame.site, in_package ? blame.via : nullptr}, lines.size());
+        places.try_emplace({blame.site, blame.package_via()}, lines.size());
     if (is_new) lines.push_back({&blame});
     AccountLine& line = lines[place->second];
     line.bytes += holding.amount.bytes;
@@ -52,17 +51,21 @@ HighestTotal highest_total(const Ledger& ledger, uint16_t device) {
 Account make_account(const Ledger& ledger, uint16_t device, When when, const Stacks& stacks) {
   const ledger::State& state = ledger.state();
   const bool at_peak = when == When::kPeak;
+  const bool at_end = when == When::kEnd;
   std::vector<ledger::Holding> holdings;
   std::vector<ledger::Holding> caches;
   for (uint32_t index = 0; index < state.holders.size(); ++index) {
     const ledger::Holder& holder = state.holders[index];
     if (holder.device != device) continue;
-    const ledger::Amount amount = at_peak ? ledger.at_peak(holder) : ledger.at_end(holder);
+    const ledger::Amount amount = at_peak  ? ledger.at_peak(holder)
+                                  : at_end ? ledger.at_end(holder)
+                                           : holder.live;
     if (amount.blocks == 0) continue;
     (holder.memory == Memory::kCache ? caches : holdings).push_back({index, amount});
   }
-  const ledger::Balance& balance =
-      at_peak ? state.devices[device].peak : ledger.end_balance(device);
+  const ledger::Balance& balance = at_peak  ? state.devices[device].peak
+                                   : at_end ? ledger.end_balance(device)
+                                            : state.devices[device].now;
   return {.time_ns = at_peak ? state.devices[device].peak_moment.time_ns
                              : state.shutdown_ns.value_or(state.now.time_ns),
           .tensor_bytes = balance.tensor,

@@ -38,9 +38,9 @@ struct Account {
   std::vector<AccountLine> cache_lines;
   RoleBytes roles = {};  // Of `tensor_bytes`.
 
+  uint64_t live_bytes() const { return tensor_bytes + direct_bytes; }
   uint64_t total_bytes() const {
-    return tensor_bytes + cached_bytes + direct_bytes + context_bytes.value_or(0) +
-           unattributed_bytes.value_or(0);
+    return live_bytes() + cached_bytes + context_bytes.value_or(0) + unattributed_bytes.value_or(0);
   }
 };
 
@@ -57,7 +57,13 @@ struct HighestTotal {
 
 HighestTotal highest_total(const Ledger& ledger, uint16_t device);
 
-enum class When { kPeak, kEnd };
+// The index in State::devices whose bytes the event changes.
+inline uint16_t ledger_device_of(const Event& event) {
+  return event.op <= Op::kFail && event.memory() == Memory::kPinned ? ledger::kHost : event.device;
+}
+
+// The end is before the clean-up at exit, and now is after the latest event.
+enum class When { kPeak, kEnd, kNow };
 
 // `device` may be ledger::kHost, whose pinned memory is then `direct_bytes`.
 Account make_account(const Ledger& ledger, uint16_t device, When when, const Stacks& stacks);

@@ -15,14 +15,9 @@ using SiteSpan = std::span<const Site* const>;
 
 constexpr int kMaxBorrowings = 16;
 
-// From Python 3.11 a frame has its qualified name.
-std::string_view bare_function(const Site& site) {
-  return std::string_view(site.function).substr(site.function.rfind('.') + 1);
-}
-
 bool is_module_call(const Site* site) {
   return site->file.ends_with("torch/nn/modules/module.py") &&
-         is_any(bare_function(*site), {"__call__", "_call_impl", "_wrapped_call_impl"});
+         is_any(site->bare_function(), {"__call__", "_call_impl", "_wrapped_call_impl"});
 }
 
 bool is_import_machinery(const Site* site) {
@@ -82,7 +77,7 @@ const Site* via_site(SiteSpan inner) {
   const auto called = std::find_if(inner.rbegin(), inner.rend(), [](const Site* site) {
     if (!site->is_python) return site->line != 0 && site->owner == Owner::kPackage;
     return site->owner == Owner::kPyTorch && !is_module_call(site) &&
-           !is_any(bare_function(*site), {"inner", "wrapper", "decorate_context", "_fn"});
+           !is_any(site->bare_function(), {"inner", "wrapper", "decorate_context", "_fn"});
   });
   return called != inner.rend() ? *called : nullptr;
 }
@@ -230,7 +225,7 @@ Sites Stacks::own_sites(const trace::Stack& stack) const {
 bool passes_through(const Sites& sites, std::initializer_list<std::string_view> functions) {
   return std::ranges::any_of(sites, [&](const Site* site) {
     return site->is_python && site->owner != Owner::kUser &&
-           is_any(bare_function(*site), functions);
+           is_any(site->bare_function(), functions);
   });
 }
 

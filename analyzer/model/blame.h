@@ -21,6 +21,11 @@ struct Blame {
     kNone,
   };
 
+  // `via` when it is in an installed package, such as a trainer, and not in PyTorch; else null.
+  const Site* package_via() const {
+    return via != nullptr && via->owner == Owner::kPackage ? via : nullptr;
+  }
+
   uint32_t stack = 0;
   Basis basis = Basis::kNone;
   const Site* site = nullptr;  // Null for kNone only.

@@ -43,11 +43,6 @@ std::string_view folder_and_name(std::string_view path) {
              : path.substr(path.rfind('/', slash - 1) + 1);
 }
 
-// From Python 3.11 a frame has its qualified name.
-std::string_view function_of(const Site& site) {
-  return std::string_view(site.function).substr(site.is_python ? site.function.rfind('.') + 1 : 0);
-}
-
 std::string without_numbers(std::string source) {
   std::erase_if(source, [](unsigned char c) { return std::isdigit(c) != 0 || c == ' '; });
   return source;
@@ -56,7 +51,7 @@ std::string without_numbers(std::string source) {
 // What names a line in both jobs, from the most exact. An empty name matches nothing.
 std::string match_key(const Site& site, int pass) {
   const std::string_view file = file_name(site.file);
-  const std::string_view function = function_of(site);
+  const std::string_view function = site.bare_function();
   const bool has_text = !site.source.empty();
   const auto join = [](bool usable, std::string_view a, std::string_view b, std::string_view c) {
     return usable ? fmt::format("{}\n{}\n{}", a, b, c) : std::string();
@@ -118,7 +113,7 @@ std::vector<const GpuUse*> uses_of(const Process& process) {
     uses.push_back(&use);
   }
   std::ranges::stable_sort(uses, {}, [&](const GpuUse* use) {
-    return std::pair(work(*use) * 10 < most, use->context != nullptr ? use->context->time_ns : 0);
+    return std::pair(work(*use) * 10 < most, context_of(*use).time_ns);
   });
   return uses;
 }

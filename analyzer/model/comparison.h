@@ -48,6 +48,7 @@ struct Comparison {
   std::vector<GpuPair> gpus;  // By rank and order of use, since indices differ between machines.
   std::vector<SettingChange> environment;
 
+  bool is_simulated() const { return before.is_simulated() || after.is_simulated(); }
   // Each job's own, and which job it is about.
   std::vector<std::string> warnings() const;
 };

@@ -99,18 +99,16 @@ void warn_of_missing_ranks(Job& job) {
 
 void add_job_warnings(Job& job, const LoadOptions& options) {
   std::set<std::string> runs;
-  bool any_context = false;
   bool at_is_missing = false;
   for (const auto& process : job.processes) {
     runs.insert(process->identity().run_id);
-    any_context |= !process->gpus.empty();
     at_is_missing |= options.at_ns && !process->gpus.empty() && !process->gpus.front().at;
   }
   if (runs.size() > 1) {
     job.trace_warnings.push_back(
         fmt::format("{} different runs are shown as one job", runs.size()));
   }
-  if (!any_context) {
+  if (!job.used_a_gpu()) {
     job.trace_warnings.emplace_back(
         "no GPU memory was recorded: the job looked for CUDA, and no process opened a context");
   }
@@ -181,6 +179,10 @@ void store_symbols(const Job& job, const std::string& directory) {
 bool Job::is_simulated() const {
   return std::ranges::any_of(processes,
                              [](auto& process) { return process->identity().simulated; });
+}
+
+bool Job::used_a_gpu() const {
+  return std::ranges::any_of(processes, [](auto& process) { return !process->gpus.empty(); });
 }
 
 uint64_t Job::start_unix_ns() const {

@@ -25,6 +25,7 @@ struct LoadOptions {
 
 struct Job {
   bool is_simulated() const;
+  bool used_a_gpu() const;
   uint64_t start_unix_ns() const;
   uint64_t duration_ns() const;
   // Since the job's start, from a time since that process's.

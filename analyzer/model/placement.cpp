@@ -127,8 +127,7 @@ class PlacementJudge {
   bool is_too_early(const Placement& placement) const {
     if (process_.records->exit && process_.records->exit->status == 0) return false;
     // The rest of a model that is split over two GPUs waits there for the first step to reach it.
-    const bool blocks_wait =
-        placement.use->peak.tensor_bytes + placement.use->peak.direct_bytes > 0;
+    const bool blocks_wait = placement.use->peak.live_bytes() > 0;
     return home_.workload.total < (blocks_wait ? kWorkOfOneLargeStep : kLeastSteadyWork);
   }
 

@@ -43,7 +43,7 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
   use.gpu = process.gpu(ordinal);
   use.peak = account(process.ledger, When::kPeak);
   use.end = account(process.ledger, When::kEnd);
-  if (snapshot) use.at = account(*snapshot, When::kEnd);
+  if (snapshot) use.at = account(*snapshot, When::kNow);
   return use;
 }
 

@@ -33,6 +33,11 @@ struct GpuUse {
   std::optional<Account> at;  // At the time given with --at.
 };
 
+// An empty one when its record was lost.
+inline trace::Context context_of(const GpuUse& use) {
+  return use.context != nullptr ? *use.context : trace::Context{.device = use.gpu.ordinal};
+}
+
 // Accounts point into it, so it stays where it is.
 class Process {
  public:

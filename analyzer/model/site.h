@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace vramtrace {
@@ -26,6 +27,10 @@ struct Site {
   std::string library;  // The executable or library of a native frame.
   std::string source;
 
+  // Without its class, which Python gives only from 3.11 on.
+  std::string_view bare_function() const {
+    return std::string_view(function).substr(is_python ? function.rfind('.') + 1 : 0);
+  }
   auto operator<=>(const Site&) const = default;
 };
 

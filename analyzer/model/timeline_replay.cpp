@@ -21,10 +21,6 @@ std::array<Score, kTitles> scores_of(const Balance& balance) {
           Score{UINT64_MAX - balance.live(), 1}};
 }
 
-uint16_t account_of(const Event& event) {
-  return event.op <= Op::kFail && event.memory() == Memory::kPinned ? ledger::kHost : event.device;
-}
-
 bool moves_bytes(const Event& event) {
   return event.op <= Op::kContextClose ||
          (event.op == Op::kSample && event.metric() == Metric::kProcessBytes);
@@ -102,7 +98,7 @@ class Replay {
  private:
   Stretch* stretch_of(const Event& event) {
     if (!moves_bytes(event) || event.device >= format::kMaxDevices) return nullptr;
-    const std::optional<int>& index = stretch_of_[account_of(event)];
+    const std::optional<int>& index = stretch_of_[ledger_device_of(event)];
     return index ? &stretches_[*index] : nullptr;
   }
 

@@ -8,7 +8,6 @@ namespace vramtrace {
 namespace {
 
 Json pair_json(const GpuPair& pair) {
-  static const Site kUnknown;
   const Side& either = pair.either();
   const auto account = [&](const Side& side) {
     return account_json(side.peak(), side.process != nullptr ? *side.process : *either.process);
@@ -26,7 +25,7 @@ Json pair_json(const GpuPair& pair) {
   json["sites"] = Json::array();
   for (const LinePair& line : pair.lines) {
     Json entry;
-    entry["site"] = site_json(line.site() != nullptr ? line.site() : &kUnknown);
+    entry["site"] = known_site_json(line.site());
     entry["site_before"] = site_json(line.before);
     entry["bytes_before"] = line.bytes_before;
     entry["bytes_after"] = line.bytes_after;
@@ -40,7 +39,7 @@ Json pair_json(const GpuPair& pair) {
 std::string render_diff_json(const Comparison& comparison) {
   Json json;
   json["schema"] = 1;
-  json["simulated"] = comparison.before.is_simulated() || comparison.after.is_simulated();
+  json["simulated"] = comparison.is_simulated();
   json["gpus"] = Json::array();
   for (const GpuPair& pair : comparison.gpus) json["gpus"].push_back(pair_json(pair));
   json["environment"] = Json::array();
@@ -52,7 +51,7 @@ std::string render_diff_json(const Comparison& comparison) {
     json["environment"].push_back(std::move(entry));
   }
   json["warnings"] = comparison.warnings();
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json_text(json);
 }
 
 }  // namespace vramtrace

@@ -89,10 +89,9 @@ std::string render_diff_text(const Comparison& comparison, const Terminal& termi
   std::ranges::stable_sort(pairs, std::greater(), [](const GpuPair* pair) {
     return distance(pair->before.peak().total_bytes(), pair->after.peak().total_bytes());
   });
-  const bool simulated = comparison.before.is_simulated() || comparison.after.is_simulated();
   Page page(terminal);
   page.line("vramtrace: {} before, {} after: {}{}", format_size(before), format_size(after),
-            painted_change(before, after), simulated ? " (simulated GPUs)" : "");
+            painted_change(before, after), comparison.is_simulated() ? " (simulated GPUs)" : "");
   page.some_of(pairs, kMaxPairs, "\n", [&](const GpuPair* pair) { write_pair(page, *pair); });
   page.line("\n{}", comparison.environment.empty()
                         ? "The GPUs, versions and settings are the same."

@@ -23,14 +23,8 @@ const char* name_of(Blame::Basis basis) {
   return kNames.at(static_cast<size_t>(basis));
 }
 
-// Accounts and contexts always have a SITE, so that scripts need no test for null.
-Json known_site_json(const Site* site) {
-  static const Site kUnknown;
-  return site_json(site != nullptr ? site : &kUnknown);
-}
-
 Json context_json(const GpuUse& use, const Process& process) {
-  const trace::Context context = use.context != nullptr ? *use.context : trace::Context();
+  const trace::Context context = context_of(use);
   const Blame& blame = process.stacks.blame(context.stack);
   Json json;
   json["bytes"] = or_null(context.bytes);
@@ -155,6 +149,11 @@ Json site_json(const Site* site) {
   return json;
 }
 
+Json known_site_json(const Site* site) {
+  static const Site kUnknown;
+  return site_json(site != nullptr ? site : &kUnknown);
+}
+
 Json sites_json(const Sites& sites) {
   Json json = Json::array();
   for (const Site* site : sites) json.push_back(site_json(site));
@@ -178,6 +177,10 @@ Json account_json(const Account& account, const Process& process) {
   return json;
 }
 
+std::string json_text(const Json& json) {
+  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
 std::string render_json(const Report& report) {
   Json json;
   json["schema"] = 1;
@@ -194,7 +197,7 @@ std::string render_json(const Report& report) {
   }
   json["suppressed"] = report.suppressed;
   json["warnings"] = report.job.warnings();
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json_text(json);
 }
 
 }  // namespace vramtrace

@@ -10,7 +10,12 @@ namespace vramtrace {
 using Json = nlohmann::ordered_json;
 
 Json site_json(const Site* site);
+// Where the contract always has a SITE, so that scripts need no test for null.
+Json known_site_json(const Site* site);
 Json sites_json(const Sites& sites);
 Json account_json(const Account& account, const Process& process);
+
+// As a command prints it.
+std::string json_text(const Json& json);
 
 }  // namespace vramtrace

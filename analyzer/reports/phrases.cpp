@@ -14,15 +14,13 @@ std::string headline(const Report& report) {
       static_cast<size_t>(std::ranges::count_if(report.stories(), [](const Finding& finding) {
         return finding.severity != Severity::kNote;
       }));
-  const bool saw_gpus =
-      std::ranges::any_of(job.processes, [](auto& one) { return !one->gpus.empty(); });
   const bool saw_all = std::ranges::none_of(
       job.processes, [](auto& one) { return one->damaged || one->records->recording_stopped; });
   std::string verdict = format_count(problems, "problem");
   if (problems == 0) {
-    verdict = !saw_gpus ? "no use of a GPU was recorded"
-              : saw_all ? "no problems"
-                        : "nothing found in the part that was recorded,";
+    verdict = !job.used_a_gpu() ? "no use of a GPU was recorded"
+              : saw_all         ? "no problems"
+                                : "nothing found in the part that was recorded,";
   }
   return fmt::format("{} in {}, {}", verdict,
                      format_count(job.processes.size(), "process", "processes"),

@@ -73,9 +73,8 @@ void write_finding(Page& page, const Finding& finding) {
 
 // Such as "  (via trainer.py:40, 8.0 MiB by cuBLAS)".
 std::string remarks_on(const AccountLine& line) {
-  const Site* via = line.blame->via;
   std::string text;
-  if (via != nullptr && via->owner == Owner::kPackage) text = ", via " + format_place(via);
+  if (const Site* via = line.blame->package_via()) text = ", via " + format_place(via);
   for (const auto& [library, bytes] : line.bytes_by_library) {
     if (library != "PyTorch") text += fmt::format(", {} by {}", format_size(bytes), library);
   }
@@ -131,7 +130,7 @@ void write_account(Page& page, const Report& report, const Entry& entry) {
   page.line("\n{} ({}cuda:{}): {}{}",
             paint(Style::kBold, fmt::format("{} on GPU {}", moment, use->gpu.index)), who,
             use->gpu.ordinal, paint(Style::kBold, format_size(account->total_bytes())), capacity);
-  const bool estimated = use->context != nullptr && use->context->estimated;
+  const bool estimated = context_of(*use).estimated;
   page.line("  tensors {} | cached {} | direct {} | context {}{} | unattributed {}",
             format_size(account->tensor_bytes), format_size(account->cached_bytes),
             format_size(account->direct_bytes), estimated ? "about " : "",
@@ -210,9 +209,7 @@ void write_contexts(Page& page, const Job& job) {
   }
   if (entries.empty()) return;
   const auto opener = [](const Entry& entry) {
-    return entry.process->stacks
-        .blame(entry.use->context != nullptr ? entry.use->context->stack : 0)
-        .site;
+    return entry.process->stacks.blame(context_of(*entry.use).stack).site;
   };
   page.line("\n{}, and the lines that opened them", paint(Style::kBold, "Contexts"));
   std::vector<Row> rows;
@@ -223,12 +220,11 @@ void write_contexts(Page& page, const Job& job) {
       gpus.insert(entry.use->gpu.index);
       processes.push_back(entry.process);
     }
-    const trace::Context* context = group.front().use->context;
-    const char* about = context != nullptr && context->estimated ? "about " : "";
+    const trace::Context context = context_of(*group.front().use);
+    const char* about = context.estimated ? "about " : "";
     const Site* site = opener(group.front());
     rows.push_back(
-        {fmt::format("{:>9}",
-                     about + size_or_unknown(context != nullptr ? context->bytes : std::nullopt)),
+        {fmt::format("{:>9}", about + size_or_unknown(context.bytes)),
          format_numbered("GPU", gpus) +
              (job.processes.size() > 1 ? fmt::format(" ({})", format_processes(processes)) : ""),
          painted_place(site), cuttable_source(site)});

@@ -153,10 +153,8 @@ Section line_section(const std::vector<Tenant>& tenants) {
   std::vector<Held> all;
   for (const auto& [process, use, running, state] : tenants) {
     for (const AccountLine& line : use->end.lines) {
-      const Site* via = line.blame->via;
-      all.push_back({line.blame->site,
-                     via != nullptr && via->owner == Owner::kPackage ? via : nullptr, false,
-                     use->gpu.index, line.bytes, line.count});
+      all.push_back({line.blame->site, line.blame->package_via(), false, use->gpu.index, line.bytes,
+                     line.count});
     }
     if (use->context == nullptr || use->end.context_bytes.value_or(0) == 0) continue;
     all.push_back({process->stacks.blame(use->context->stack).site, nullptr, true, use->gpu.index,

@@ -37,6 +37,18 @@ TEST_F(Moment, ATimeBeforeTheFirstContextSaysSo) {
   EXPECT_THAT(report({"--at", "0"}).out, HasSubstr("At 0 s the job held nothing on a GPU"));
 }
 
+TEST_F(Moment, ATimeInTheCleanUpHasWhatWasLeft) {
+  TraceBuilder tidy(200);
+  tidy.open_context(1, tidy.line(1));
+  const Event block = tidy.allocate(tidy.line(2), 1024 * kMiB, 1);
+  tidy.allocate(tidy.line(3), 100 * kMiB, 1);
+  tidy.add({.op = Op::kShutdown});
+  tidy.free(block);
+  tidy.work(tidy.line(4), 1, 100);
+  tidy.write(scratch / "trace");
+  EXPECT_THAT(report({"--at", "0.05"}).out, HasSubstr("cuda:1): 443 MiB"));
+}
+
 TEST_F(Moment, AProcessThatHasExitedHoldsNothing) {
   TraceBuilder brief(200);
   brief.open_context(1, brief.line(1));

@@ -89,7 +89,7 @@ class PerfettoProcess : public Listener {
         root_(writer.add_process(pid,
                                  fmt::format("{} on {}", process.label(), process.identity().host),
                                  process.identity().command)),
-        offset_ns_(start_offset_ns(task.job, process)),
+        offset_ns_(task.job.time_of(process, 0)),
         now_ns_(std::max(offset_ns_, task.from_ns)) {
     const auto whole = static_cast<double>(process.duration_ns());
     const uint64_t shown_ns =

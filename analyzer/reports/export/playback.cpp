@@ -13,7 +13,7 @@ class Playback {
   Playback(const Export& task, const Process& process, Listener& listener)
       : task_(task),
         listener_(listener),
-        offset_ns_(start_offset_ns(task.job, process)),
+        offset_ns_(task.job.time_of(process, 0)),
         last_event_(process.state().events) {}
 
   void restore(const Ledger& restored) {
@@ -112,14 +112,6 @@ void play_back(const Export& task, const Process& process, Listener& listener) {
   } catch (const Stop& stop) {
     std::rethrow_exception(stop.cause);
   }
-}
-
-uint64_t start_offset_ns(const Job& job, const Process& process) {
-  return process.identity().start_unix_ns - job.start_unix_ns();
-}
-
-uint16_t ledger_device_of(const Event& event) {
-  return event.op <= Op::kFail && event.memory() == Memory::kPinned ? ledger::kHost : event.device;
 }
 
 const char* kind_of(const Event& event) {

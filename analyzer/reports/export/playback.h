@@ -23,12 +23,6 @@ class Listener {
 // Stops where the model did, so a job that is still running gives no stack that the model lacks.
 void play_back(const Export& task, const Process& process, Listener& listener);
 
-// From the job's start to the process's.
-uint64_t start_offset_ns(const Job& job, const Process& process);
-
-// The index in State::devices whose bytes the event changes.
-uint16_t ledger_device_of(const Event& event);
-
 // "tensor", "kernel", "utilisation" and so on: what `detail` means. Empty where it means nothing.
 const char* kind_of(const Event& event);
 

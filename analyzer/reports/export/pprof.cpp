@@ -163,7 +163,7 @@ void add_other_parts(ProfileWriter& profile, const Process& process, const GpuUs
     profile.add_sample(process, use.gpu.ordinal, memory, sites,
                        {peak.value_or(0), 0, end.value_or(0)});
   };
-  Sites opener = process.stacks.sites(use.context != nullptr ? use.context->stack : 0);
+  Sites opener = process.stacks.sites(context_of(use).stack);
   opener.insert(opener.begin(), &kContext);
   add("context", opener, use.peak.context_bytes, use.end.context_bytes);
   add("cached", {&kCached}, use.peak.cached_bytes, use.end.cached_bytes);

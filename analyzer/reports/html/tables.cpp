@@ -43,8 +43,7 @@ size_t Tables::frame(const Sites& stack) {
 
 size_t Tables::line(const Blame* blame) {
   if (blame == nullptr) return 0;
-  const bool in_package = blame->via != nullptr && blame->via->owner == Owner::kPackage;
-  return lines.number_of({site(blame->site), in_package ? site(blame->via) : 0});
+  return lines.number_of({site(blame->site), site(blame->package_via())});
 }
 
 }  // namespace vramtrace::html

@@ -8,6 +8,9 @@ const OPEN_OTHER_SITES = 3;
 // A shape for each, since colour alone must tell nothing.
 export const SEVERITY_SIGNS = { error: "✖", warning: "▲", note: "●" };
 
+// A line must not break between a number and its unit.
+const keepUnits = (text) => text.replace(/(\d) (?=([KMGT]iB|B|[um]?s|min)\b)/g, "$1\u00a0");
+
 function siteRow(number, label) {
   const site = siteOf(number);
   const row = make(
@@ -44,14 +47,14 @@ function findingBody(finding, showView) {
     make(
       "div",
       finding.site !== 0 && blamedLine(finding),
-      make("p.evidence", [finding.caveat, ...finding.details].join(" ").trim()),
-      make("ul.sequel", finding.sequel.map((text) => make("li", text))),
+      make("p.evidence", keepUnits([finding.caveat, ...finding.details].join(" ").trim())),
+      make("ul.sequel", finding.sequel.map((text) => make("li", keepUnits(text)))),
       make("ul.sites", imports, others),
       folded.length > 0 && foldedList(`${folded.length} more lines`, folded),
     ),
     make(
       "div",
-      finding.fix && make("p.fix", make("b", "Fix "), finding.fix),
+      finding.fix && make("p.fix", make("b", "Fix: "), finding.fix),
       view && makeButton(".show", () => showView(view), "Show on the timeline"),
     ),
     stack.length > 0 && foldedList(`Stack (${stack.length}), innermost first`, stack),

@@ -61,7 +61,8 @@ followTheme();
 showHeading();
 showFindings(goToView);
 if (views.length > 0) {
-  for (const id of ["map-section", "view", "moment"]) byId(id).hidden = false;
+  for (const id of ["view", "moment"]) byId(id).hidden = false;
+  byId("map-section").hidden = views.length === 1;
   showMap(chooseView);
   chooseView(firstView());
 }
