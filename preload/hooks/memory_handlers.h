@@ -89,6 +89,11 @@ struct DestroyArray : Free {
 };
 
 struct AllocateFromPool : MemoryHandler {
+  void before(auto... /*args*/) {
+    // A context that is discovered now is measured without the pool's growth.
+    cuda::current_context();
+    begin();
+  }
   void after(int result, const CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
              CUstream stream);
   void after(int result, const CUdeviceptr* address, size_t bytes, CUstream stream) {

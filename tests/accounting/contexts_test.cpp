@@ -122,6 +122,14 @@ TEST(PrivateCreation, StillHasItsLineAndSize) {
   }
 }
 
+TEST(PrivateCreation, IsMeasuredWithoutThePoolThatItsCallGrew) {
+  const Recording run =
+      scenario("pool_after_reset", {.environment = {{"VRAMTRACE_SIM_PRIVATE_RETAIN", "1"}}});
+  const Json& end = run.gpu(0)["end"];
+  EXPECT_EQ(end["context_bytes"], kContext);
+  EXPECT_EQ(end["total_bytes"], kContext + 64 * kMiB);
+}
+
 constexpr int64_t kModule = 40 * kMiB;
 constexpr int64_t kStacks = int64_t{1024} * 2048 * 108;  // 1 KiB more for every resident thread.
 

@@ -293,6 +293,13 @@ void implicit_contexts() {
   MUST(cudaSetDevice(2));
 }
 
+// The reset leaves the context current, so no call binds it when it opens again.
+void pool_after_reset() {
+  MUST(cudaSetDevice(0));
+  MUST(cudaDeviceReset());
+  MUST(cudaMallocAsync(&block, 40 * kMiB, nullptr));
+}
+
 CUfunction lazy_kernel() {
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
@@ -351,6 +358,7 @@ int main(int /*argc*/, char** argv) {
                                                        NAMED(rounded_peak),
                                                        NAMED(exported_descriptor),
                                                        NAMED(ipc),
+                                                       NAMED(pool_after_reset),
                                                        NAMED(libraries),
                                                        NAMED(imports),
                                                        NAMED(host_and_managed_pools),
