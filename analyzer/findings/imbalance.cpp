@@ -86,9 +86,7 @@ std::optional<Finding> beside_empty_gpus(const Job& job, const Shortage& shortag
   } else {
     finding.details.emplace_back("CUDA never moves a request to another GPU by itself.");
   }
-  finding.fix = fmt::format(
-      "move less to GPU {} at once, or, if {} may be used, put part of the model or the data there",
-      shortage.gpu().index, unused);
+  finding.fix = fmt::format("put part of the model or the data on {}, if that is allowed", unused);
   return finding;
 }
 

@@ -68,13 +68,14 @@ Finding tell(const Finding& failure, const std::vector<const Finding*>& parts) {
     if (is_root && !std::exchange(has_root, true)) {
       story.fix = fmt::format("at {}, {}", format_place(part->blame.site), part->fix);
     }
-    if (part->kind == "imbalance") told.back() += ' ' + part->details.back();
+    if (part->kind != "imbalance") continue;
+    for (const std::string& detail : part->details) told.back() += ' ' + detail;
   }
   if (count > kMostPartsTold) {
     told.push_back(fmt::format("--json has {} more.", count - kMostPartsTold));
   }
   const auto spare = std::ranges::find(parts, "imbalance", &Finding::kind);
-  if (spare != parts.end() && !has_root) story.fix += ". Or " + (*spare)->fix;
+  if (spare != parts.end() && !has_root) story.fix += "; or " + (*spare)->fix;
   story.sequel = std::move(told);
   return story;
 }
