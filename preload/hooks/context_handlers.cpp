@@ -58,16 +58,16 @@ void AttachContext::after(int result, const CUcontext* /*handle*/, unsigned /*fl
 }
 
 void DetachContext::before(CUcontext handle) {
-  DestroyContext::before(handle);
+  destroy.before(handle);
   const cuda::AccountLock lock;
-  was_attached = !attachments(lock).extract(context.id).empty();
+  was_attached = !attachments(lock).extract(destroy.context.id).empty();
 }
 
 void DetachContext::after(int result, CUcontext handle) {
-  if (!was_attached) return DestroyContext::after(result, handle);
+  if (!was_attached) return destroy.after(result, handle);
   if (result == kSuccess) return;
   const cuda::AccountLock lock;
-  attachments(lock).insert(context.id);
+  attachments(lock).insert(destroy.context.id);
 }
 
 }  // namespace vramtrace::preload::hooks

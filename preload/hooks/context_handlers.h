@@ -106,9 +106,11 @@ struct AttachContext : Handler {
 };
 
 // Undoes a cuCtxAttach, or destroys the context if there is none to undo.
-struct DetachContext : DestroyContext {
+struct DetachContext : Handler {
+  static constexpr bool kCleansUp = true;
   void before(CUcontext handle);
   void after(int result, CUcontext handle);
+  DestroyContext destroy;
   bool was_attached = false;
 };
 

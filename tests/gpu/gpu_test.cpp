@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "tests/support/command.h"
 
 namespace vramtrace::test {
@@ -22,9 +24,9 @@ class GpuBundle : public testing::Test {
 
   Result test_gpu(const Arguments& options, Environment environment = {}) const {
     environment["PATH"] = std::filesystem::path(NVCC).parent_path().string() + ":/usr/bin:/bin";
-    return scratch_.run(Arguments{"bundle/scripts/test-gpu"} + options +
-                            Arguments{"--logs", "logs", "--time-limit", "550"},
-                        environment);
+    Arguments all = options + Arguments{"--logs", "logs"};
+    if (!std::ranges::count(options, "--time-limit")) all = all + Arguments{"--time-limit", "550"};
+    return scratch_.run(Arguments{"bundle/scripts/test-gpu"} + all, environment);
   }
 
  private:
@@ -61,6 +63,12 @@ TEST_F(GpuBundle, ReportsAWrongAssumptionAndGoesOn) {
   EXPECT_THAT(result.out, ContainsRegex("calls open the contexts we expect +\\| ok"));
   EXPECT_THAT(result.out, ContainsRegex("plain and pooled bytes +\\| ok"));
   EXPECT_THAT(result.out, ContainsRegex("Overhead +\\| skipped"));
+}
+
+TEST_F(GpuBundle, FailsAndSaysWhyWhenTimeRunsOut) {
+  const Result result = test_gpu({"--simulate", "1", "--time-limit", "0"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.out, HasSubstr("Time ran out, with a load of"));
 }
 
 TEST_F(GpuBundle, FailsWithoutAGpu) {

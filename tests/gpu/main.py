@@ -155,6 +155,11 @@ def main() -> int:
         "SIMULATED GPUs, which measure nothing." if machine.simulated else "real hardware.",
         f"Logs and traces: {logs}",
     )
+    if time.monotonic() >= machine.deadline:
+        print(
+            f"Time ran out, with a load of {os.getloadavg()[0]:.1f} on",
+            f"{len(os.sched_getaffinity(0))} cores. Stop other work, or raise --time-limit.",
+        )
     return 1 if counts[FAILED] else 0
 
 

@@ -444,7 +444,9 @@ CUarrayMapInfo any_region(const Tiled& array, uint64_t digits) {
   cuMipmappedArrayGetSparseProperties(&tiles, array.levels);
   const bool layered = array.shape.Flags & CUDA_ARRAY3D_LAYERED;
   const unsigned layer = layered ? next(2) : 0;
-  CUarrayMapInfo change = {CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, {.mipmap = array.levels}};
+  CUarrayMapInfo change = {.resourceType = CU_RESOURCE_TYPE_MIPMAPPED_ARRAY,
+                           .resource = {.mipmap = array.levels},
+                           .memOperationType = CU_MEM_OPERATION_TYPE_UNMAP};
   if (next(6) == 0) {
     change.subresourceType = CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_MIPTAIL;
     change.subresource.miptail = {layer, 0, tiles.miptailSize};
@@ -482,7 +484,7 @@ void change_tiles(const Step& step) {
   CUmemGenericAllocationHandle& pool = change.memHandle.memHandle;
   const bool maps =
       step.pick % 5 < 3 && !CU(cuMemCreate)(&pool, (1 + step.pick % 7) * kPage, &properties, 0);
-  change.memOperationType = maps ? CU_MEM_OPERATION_TYPE_MAP : CU_MEM_OPERATION_TYPE_UNMAP;
+  if (maps) change.memOperationType = CU_MEM_OPERATION_TYPE_MAP;
   MUST(CU(cuMemMapArrayAsync)(&change, 1, nullptr));
   if (maps) MUST(CU(cuMemRelease)(pool));
   MUST(cuCtxPopCurrent_v2(nullptr));
