@@ -195,10 +195,12 @@ const char* fate_in_words(const Climb& climb) {
 }
 
 // A forecast is good to two digits at best.
-uint64_t to_two_digits(double number) {
+std::string format_steps_left(double number) {
   double unit = 1;
   while (number >= 100 * unit) unit *= 10;
-  return static_cast<uint64_t>(std::round(number / unit) * unit);
+  number = std::round(number / unit) * unit;
+  if (number >= 1e6) return fmt::format("{:g} million more steps", number / 1e6);
+  return format_count(static_cast<uint64_t>(number), "more step");
 }
 
 // Adds the rate, the window and the time until the GPU is full. Returns the summary's ending.
@@ -235,8 +237,8 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
   const double steps_left = windows_left * static_cast<double>(steps);
   finding.figures["steps_until_full"] = steps_left;
   if (steps_left > kFarSteps && windows_left > kFarWindows) return {};
-  finding.details.push_back(fmt::format("At this rate the GPU is full after about {}.",
-                                        format_count(to_two_digits(steps_left), "more step")));
+  finding.details.push_back(
+      fmt::format("At this rate the GPU is full after about {}.", format_steps_left(steps_left)));
   // A simulated GPU does its work in no time.
   if (leak.process->identity().simulated) return {};
   return fmt::format(", full in about {}", format_duration(static_cast<uint64_t>(full_ns)));

@@ -7,6 +7,7 @@ import { formatSize } from "./format.js";
 // With more, cells become small squares.
 const MOST_ROOMY_ROWS = 24;
 const MOST_ROOMY_COLUMNS = 10;
+const MOST_GRID_ROWS = 32;
 const PINNED_COLUMN = Infinity;
 
 const cells = new Map();
@@ -62,6 +63,15 @@ function hostGrid(host, hostViews, compact, cellOf) {
   return make("div.host", make("h3", host), compact && make("p", rows[0][0].label + last), grid);
 }
 
+// A host with very many processes gets several grids side by side.
+function hostGrids(host, hostViews, compact, cellOf) {
+  const rows = [...groupBy(hostViews, (view) => view.process).values()];
+  const parts = groupBy(rows.keys(), (row) => Math.floor(row / MOST_GRID_ROWS));
+  return [...parts.values()].map((part) => (
+    hostGrid(host, part.flatMap((row) => rows[row]), compact, cellOf)
+  ));
+}
+
 function showKey(compact) {
   const entry = (kind, text) => make("span", make(`i.swatch.cell${kind}`), text);
   const strays = views.filter((view) => view.stray).length;
@@ -85,7 +95,7 @@ export function showMap(choose) {
   const hosts = [...groupBy(views, (view) => view.process.host)];
   if (compact) hosts.sort((a, b) => hasStray(b) - hasStray(a));
   byId("map").classList.toggle("compact", compact);
-  byId("map").append(...hosts.map(([host, own]) => hostGrid(host, own, compact, cellOf)));
+  byId("map").append(...hosts.flatMap(([host, own]) => hostGrids(host, own, compact, cellOf)));
   showKey(compact);
   enableArrowKeys(byId("map"));
 }

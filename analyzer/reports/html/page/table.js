@@ -13,7 +13,8 @@ function shareCell(row) {
 }
 
 function placeCell({ site, via, paint }) {
-  const place = make("code.place", site.place);
+  const name = shortPlace(site);
+  const place = make("code.place", make("span.folder", site.place.slice(0, -name.length)), name);
   place.title = fullPlace(site);
   return make(
     "td",
