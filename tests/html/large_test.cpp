@@ -47,7 +47,7 @@ TEST_F(LargePage, HoldsAThousandRanksWithHundredsOfStacksEach) {
     builder.write(scratch / "trace");
   }
   open();
-  browser.click("button.cell:last-child");
+  browser.click(".host:last-child button.cell:last-child");
   EXPECT_EQ(browser.text("#lines td:first-child"), "2.0 GiB|400 MiB|88.0 MiB");
 }
 

@@ -193,7 +193,7 @@ TEST_F(Page, HoldsAThousandRanks) {
   open("trace");
   EXPECT_LT(std::filesystem::file_size(scratch / "trace.html"), 5 * kMiB);
   EXPECT_EQ(browser.count("button.stray"), 512);
-  browser.click("button.cell:last-child");
+  browser.click(".host:last-child button.cell:last-child");
   EXPECT_THAT(browser.text("#view-title"), HasSubstr("rank 1023"));
   EXPECT_THAT(browser.text("#view-note"), HasSubstr("at the peak and the end only"));
   EXPECT_EQ(browser.text("#lines td:first-child"), "2.0 GiB|400 MiB|88.0 MiB");
