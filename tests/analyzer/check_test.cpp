@@ -82,6 +82,23 @@ TEST_F(Check, ACacheThatGrowsAfterThePeakOfTensorsCounts) {
   EXPECT_THAT(result.out, HasSubstr("the total reached 4.0 GiB"));
 }
 
+TEST_F(Check, ExpandableSegmentsThatFillTheGpuAndRollBackDoNotCount) {
+  TraceBuilder other(200);
+  other.open_context(0, other.line(7));
+  Event page{.address = kSyntheticAddress | 1,
+             .amount = 20 * kMiB,
+             .stack = other.line(8),
+             .detail = detail_of(Memory::kCache)};
+  other.add(page);
+  ++page.address;
+  page.amount = 16000 * kMiB;
+  other.add(page);
+  other.fail(other.line(8), 20 * kMiB, Memory::kCache);
+  other.free(page);
+  other.write(scratch.path() / "trace");
+  EXPECT_EQ(check({"--fail-on", "none", "--max-peak", "3G"}).status, 0);
+}
+
 TEST_F(Check, AnExpectedGpuThatTheJobNeverSawIsNamed) {
   EXPECT_THAT(check({"--expect-gpus", "1,7"}).err,
               HasSubstr("names GPU 7, but the job saw only GPUs 0-1"));
