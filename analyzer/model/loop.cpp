@@ -80,13 +80,14 @@ void divide_among(Loop& loop, const std::vector<Loop>& loops, uint64_t most_even
       counts.push_back(peer.count);
     }
   }
-  for (uint64_t events = 1; events <= std::min(most_events, loop.steps / kFewestSteps); ++events) {
+  most_events = std::min(most_events, std::min(count, loop.steps) / kFewestSteps);
+  for (uint64_t events = 1; events <= most_events; ++events) {
     const uint64_t unit = count / events;
     // A first call may take a workspace or two.
     const auto fits = [&](uint64_t other) {
       return other % unit <= std::min<uint64_t>(2, unit / 10);
     };
-    if (unit == 0 || !std::ranges::all_of(counts, fits)) continue;
+    if (!std::ranges::all_of(counts, fits)) continue;
     loop.events_per_step = events;
     loop.steps /= events;
     return;
@@ -96,7 +97,11 @@ void divide_among(Loop& loop, const std::vector<Loop>& loops, uint64_t most_even
 // backward() on several losses holds a gradient for each at once.
 uint64_t losses_per_call(const ledger::Holder& holder) {
   const uint64_t losses = holder.drains.last_crest.blocks;
-  return losses > 1 && holder.allocated.blocks == losses * holder.drains.count ? losses : 1;
+  const uint64_t calls = holder.drains.count;
+  return calls >= kFewestSteps && holder.allocated.blocks % calls == 0 &&
+                 holder.allocated.blocks / calls == losses
+             ? losses
+             : 1;
 }
 
 }  // namespace
