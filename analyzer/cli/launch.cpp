@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "analyzer/cli/output.h"
+#include "analyzer/cli/signal_witness.h"
 
 namespace vramtrace {
 
@@ -20,7 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kForwarded = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                   SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
 
 int why_not_runnable(const fs::path& path) {
   std::error_code ignored;
@@ -73,12 +75,19 @@ class HeldSignals {
   _exit(write(error_pipe, &error, sizeof error) < 0 ? 126 : 127);
 }
 
-// The terminal sends Ctrl-C to the job as well as to us, and a second one would cut short the job's
-// clean-up. A hang-up, though, may reach only the leader of the session.
-bool should_forward(const siginfo_t& info, pid_t child) {
+bool should_forward(const siginfo_t& info, pid_t child, SignalWitness& witness) {
   if (info.si_signo == SIGCHLD) return false;
-  if (info.si_code != SI_KERNEL) return info.si_pid != child;
-  return info.si_signo == SIGHUP && getsid(0) == getpid();
+  // A scheduler signals a job's processes one after another.
+  constexpr timespec kSweep = {.tv_nsec = 100'000'000};
+  nanosleep(&kSweep, nullptr);
+  // The witness keeps only one of a kind, so a repeat by now counts as the same signal.
+  sigset_t same;
+  sigemptyset(&same);
+  sigaddset(&same, info.si_signo);
+  const timespec no_wait = {};
+  sigtimedwait(&same, nullptr, &no_wait);
+  const bool job_has_it = witness.also_received(info) && getpgid(child) == getpgrp();
+  return !job_has_it && info.si_pid != child;
 }
 
 // sigabbrev_np is newer than the oldest glibc that we run on.
@@ -135,10 +144,12 @@ Ending launch(const Command& command, const Variables& variables) {
   close(error_pipe[0]);
   if (error != 0) throw LaunchError(command.front(), error);
 
+  // It comes after the job, so that it has no signal that the job lacks.
+  SignalWitness witness(command);
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     const siginfo_t info = signals.next();
-    if (should_forward(info, child)) kill(child, info.si_signo);
+    if (should_forward(info, child, witness)) kill(child, info.si_signo);
   }
   if (WIFSIGNALED(status)) return {128 + WTERMSIG(status), WTERMSIG(status)};
   return {WEXITSTATUS(status)};

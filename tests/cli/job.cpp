@@ -2,6 +2,7 @@
 //
 //   allocate MIB   leak COUNT   exit STATUS   raise SIGNAL
 //   signal-parent SIGNAL   has it sent to the parent, and waits for it to arrive here
+//   signal-group SIGNAL    the same, sent to the process group; then says whether it came again
 //   fork MIB               the child does the rest, and the parent allocates this much
 //   exec                   starts afresh with the rest
 #include <cuda_runtime_api.h>
@@ -24,16 +25,18 @@ void allocate(size_t mebibytes) {
   }
 }
 
-void signal_parent(int number) {
+void await_signal(int number, bool for_group) {
   sigset_t awaited;
   sigemptyset(&awaited);
   sigaddset(&awaited, number);
   sigprocmask(SIG_BLOCK, &awaited, nullptr);
   // The launcher does not hand a job's own signal back to it, so another process sends it.
-  const pid_t launcher = getppid();
-  if (fork() == 0) _exit(kill(launcher, number));
+  const pid_t target = for_group ? 0 : getppid();
+  if (fork() == 0) _exit(kill(target, number));
   const timespec patience{.tv_sec = 20};
   std::printf("received %d\n", sigtimedwait(&awaited, nullptr, &patience));
+  const timespec moment{.tv_nsec = 500'000'000};
+  if (for_group && sigtimedwait(&awaited, nullptr, &moment) > 0) std::puts("and again");
 }
 
 }  // namespace
@@ -50,7 +53,7 @@ int main(int, char** argv) {
     if (step == "allocate") allocate(number);
     if (step == "exit") return number;
     if (step == "raise") raise(number);
-    if (step == "signal-parent") signal_parent(number);
+    if (step.starts_with("signal-")) await_signal(number, step == "signal-group");
     for (int block = 0; step == "leak" && block < number; ++block) allocate(4);
     if (step == "fork" && fork() != 0) {
       allocate(number);
