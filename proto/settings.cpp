@@ -27,17 +27,22 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+// Only of a launcher that starts many tasks at once. The commands of a batch script, or of an
+// interactive shell, have one job id too, and are different runs.
 std::string scheduler_run_id() {
-  if (const std::string job = variable("SLURM_JOB_ID"); !job.empty()) {
-    // Runs that follow each other in one interactive shell have the same job and step.
-    const std::string tasks = variable("SLURM_STEP_NUM_TASKS");
-    const bool alone = variable("SLURM_JOB_NUM_NODES") == "1" && (tasks.empty() || tasks == "1");
-    const std::string step = variable("SLURM_STEP_ID");
-    if (!alone) return step.empty() ? job : job + "." + step;
+  // Under Slurm, mpirun's ranks on its own host are in another step than the rest.
+  for (const char* name : {"OMPI_MCA_ess_base_jobid", "PMIX_NAMESPACE"}) {
+    if (std::string id = variable(name); !id.empty()) return id;
   }
-  for (const char* name : {"OMPI_MCA_ess_base_jobid", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID",
-                           "PBS_JOBID", "LSB_JOBID"}) {
-    if (std::string id = variable(name); !id.empty() && id != "none") return id;
+  const std::string tasks = variable("SLURM_STEP_NUM_TASKS");
+  if (!tasks.empty() && tasks != "1" && variable("SLURM_PTY_PORT").empty()) {
+    return variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID");
+  }
+  if (std::string id = variable("TORCHELASTIC_RUN_ID"); !id.empty() && id != "none") return id;
+  // The launchers of MPICH and its relatives give no id of their own.
+  if (variable("PMI_RANK").empty()) return "";
+  for (const char* name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) {
+    if (std::string id = variable(name); !id.empty()) return id;
   }
   return "";
 }
@@ -89,15 +94,19 @@ std::string read_run_id(const std::string& path) {
 
 }  // namespace
 
-std::string choose_run_id() {
+std::string shared_run_id() {
   std::string id = variable(kRunId);
   if (id.empty()) id = scheduler_run_id();
-  if (id.empty()) return new_run_id();
   id.resize(std::min(id.size(), kMaxRunIdBytes));
   for (char& character : id) {
     if (character == '/' || static_cast<unsigned char>(character) <= ' ') character = '_';
   }
   return id;
+}
+
+std::string choose_run_id() {
+  const std::string id = shared_run_id();
+  return id.empty() ? new_run_id() : id;
 }
 
 std::string claim_trace_directory(const std::string& directory, const std::string& run_id) {

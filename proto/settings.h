@@ -17,8 +17,10 @@ inline constexpr const char* kSimulatedMemory = "VRAMTRACE_SIM_MEMORY";
 inline constexpr uint64_t kDefaultMaxSize = uint64_t{1} << 30;
 inline constexpr uint64_t kLeastMaxSize = uint64_t{1} << 20;
 
-// VRAMTRACE_RUN_ID, else the scheduler's id for a job of several tasks, else a new id. The result
-// can be part of a file name.
+// VRAMTRACE_RUN_ID, else the scheduler's id for a job of several tasks, else empty. The result can
+// be part of a file name.
+std::string shared_run_id();
+// That, or a new one.
 std::string choose_run_id();
 
 inline std::string default_trace_directory(const std::string& run_id) {

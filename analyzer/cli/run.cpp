@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "analyzer/cli/arguments.h"
+#include "analyzer/cli/claim.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/cli/simulate.h"
@@ -34,21 +35,6 @@ Variables recorder_variables(const RunOptions& options) {
     variables[settings::kMaxSize] = std::to_string(size);
   }
   return variables;
-}
-
-std::string claim_directory(const RunOptions& options, const std::string& run_id) {
-  std::string directory = options.output;
-  const char* inherited = std::getenv(settings::kOutput);
-  if (directory.empty() && inherited != nullptr) directory = inherited;
-  if (directory.empty()) directory = settings::default_trace_directory(run_id);
-  const std::string owner = settings::claim_trace_directory(directory, run_id);
-  if (owner != run_id) {
-    throw std::runtime_error(
-        fmt::format("{} already holds an earlier run (id {}). Give -o another directory, or set "
-                    "{} to that id in every launcher of one job.",
-                    directory, owner, settings::kRunId));
-  }
-  return directory;
 }
 
 // Whether srun, mpirun or torchrun started many copies of this program, and this is not the first.
@@ -79,7 +65,7 @@ void finish_trace(RunOptions options, const std::string& directory, int status) 
   const Report report{job, find_all(job)};
   if (job.processes.empty() || !options.no_report)
     std::fputs(render_text(report, terminal_of(STDERR_FILENO)).c_str(), stderr);
-  if (job.processes.empty()) return;
+  if (job.processes.empty()) return give_up_unused_directory(directory);
   store_symbols(job, directory);
   if (options.no_report) return;
   std::fprintf(stderr, "\nTo see this again: vramtrace report %s\n", printable(directory).c_str());
@@ -96,9 +82,14 @@ int run_command(const RunOptions& options, const Command& command) {
     variables.insert(simulation->variables().begin(), simulation->variables().end());
   }
   const std::string run_id = settings::choose_run_id();
-  const std::string directory = claim_directory(options, run_id);
-  variables[settings::kRunId] = run_id;
-  variables[settings::kOutput] = std::filesystem::absolute(directory);
+  const Claim claim = claim_directory(options.output, run_id);
+  if (claim.directory.empty()) {
+    print_error(claim.failure + ". The job runs without being recorded.");
+    variables.erase("LD_PRELOAD");
+  } else {
+    variables[settings::kRunId] = run_id;
+    variables[settings::kOutput] = std::filesystem::absolute(claim.directory);
+  }
   const Ending ending = launch(command, variables);
   simulation.reset();
   // Neither a closed pipe nor a full disk may replace the job's status.
@@ -106,7 +97,8 @@ int run_command(const RunOptions& options, const Command& command) {
   std::signal(SIGXFSZ, SIG_IGN);
   tell_of_signal(ending);
   try {
-    finish_trace(options, directory, ending.status);
+    if (claim.directory.empty()) throw std::runtime_error("there is no report: " + claim.failure);
+    finish_trace(options, claim.directory, ending.status);
   } catch (const std::exception& error) {
     print_error(error.what());
   }

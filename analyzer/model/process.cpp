@@ -112,7 +112,7 @@ std::string Process::label() const {
 
 // Not SLURM_NTASKS: a batch script has it too, whatever it goes on to start.
 std::optional<uint32_t> Process::world_size() const {
-  return first_number(*records, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"});
+  return first_number(*records, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"});
 }
 
 Gpu Process::gpu(uint16_t ordinal) const {

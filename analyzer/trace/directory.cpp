@@ -53,7 +53,7 @@ bool search(const fs::path& directory, int nesting, std::set<fs::path>& seen, Co
   if (found) contents.process_folders.push_back(directory);
   for (const fs::path& entry : entries) {
     const std::string name = entry.filename();
-    if (name == format::kRunIdFile) {
+    if (name == format::kRunIdFile || name == kUnusedFile) {
       found = true;
     } else if (name.starts_with(kSymbolsPrefix)) {
       contents.symbol_files.push_back(entry);

@@ -9,6 +9,8 @@ namespace vramtrace::trace {
 
 // The files of stored symbols, which lie beside the processes' folders, start with this.
 inline constexpr std::string_view kSymbolsPrefix = "symbols-";
+// What the run-id file becomes when its job recorded nothing.
+inline constexpr std::string_view kUnusedFile = "nothing-recorded";
 
 struct Contents {
   std::vector<std::filesystem::path> process_folders;

@@ -117,7 +117,7 @@ TEST_F(Cli, AMistakenOptionIsGivenItsRightForm) {
 }
 
 TEST_F(Cli, RunForwardsSignalsToTheJob) {
-  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) {
     fs::remove_all(scratch / "trace");
     const std::string text = std::to_string(number);
     const Result result = run(job({"allocate", "1", "signal-parent", text, "exit", "5"}));
@@ -125,6 +125,40 @@ TEST_F(Cli, RunForwardsSignalsToTheJob) {
     EXPECT_EQ(result.status, 5) << "after signal " << number;
     EXPECT_THAT(result.err, HasSubstr("job.cpp:")) << "after signal " << number;
   }
+}
+
+TEST_F(Cli, ASignalToTheWholeGroupReachesTheJobOnce) {
+  const std::string term = std::to_string(SIGTERM);
+  const Result result = scratch.run(Arguments{"setsid", "--wait"} + launcher() + Arguments{"--"} +
+                                    job({"signal-group", term, "signal-parent", term}));
+  EXPECT_EQ(result.status, 0);
+  EXPECT_EQ(result.out, "received " + term + "\nreceived " + term + '\n');
+}
+
+TEST_F(Cli, APatternPicksTheWitnessOnlyWithTheJob) {
+  scratch.write("job.sh", R"(for try in $(seq 400); do
+      for status in $(grep -ls "^PPid:.$PPID$" /proc/[0-9]*/status); do
+        tr -s '\0' ' ' <"${status%status}cmdline" | grep -F '(witness)' && exit
+      done; sleep 0.05
+    done)");
+  EXPECT_EQ(run({"sh", "job.sh"}).out, "(witness) sh job.sh \n");
+}
+
+TEST_F(Cli, TheJobRunsUnrecordedWhereNothingCanBeWritten) {
+  scratch.write("trace", "a file is in the way");
+  const Result result = run(job({"allocate", "1", "exit", "7"}));
+  EXPECT_EQ(result.status, 7);
+  EXPECT_THAT(result.err, AllOf(names_the_cause("trace: Not a directory"),
+                                HasSubstr("without being recorded"), HasSubstr("no report")));
+}
+
+TEST_F(Cli, AnAttemptThatRecordedNothingLeavesTheDirectoryFree) {
+  ASSERT_EQ(run({"false"}).status, 1);
+  const Result unused = report("trace");
+  EXPECT_THAT(unused.out + unused.err, HasSubstr("nothing was recorded"));
+  ASSERT_EQ(run(job({"allocate", "12"})).status, 0);
+  EXPECT_THAT(peak_mebibytes(), ElementsAre(12));
+  EXPECT_EQ(run(job({"allocate", "12"})).status, 2);
 }
 
 // nohup and the like ignore a signal on the job's behalf.

@@ -139,6 +139,34 @@ TEST_F(Cluster, SlurmsVariablesGiveRanksAndOneTrace) {
   expect_four_ranks("vramtrace-4711.0");
 }
 
+TEST_F(Cluster, SlurmsMissingRanksAreNamed) {
+  shell("for n in 2 0; do SLURM_PROCID=$n $V run -o trace -- python3 $RANK_PY 9; done", kSlurmStep);
+  EXPECT_THAT(json_report(scratch, "trace")["warnings"].dump(), HasSubstr("no trace of ranks 1,3"));
+}
+
+TEST_F(Cluster, CommandsOfOneSlurmScriptOrShellAreDifferentRuns) {
+  const std::string twice =
+      "rm -rf vramtrace-*; for n in 1 2; do $V run -- python3 $RANK_PY 9; done; "
+      "ls -d vramtrace-* | wc -l";
+  Environment variables = {
+      {"SLURM_JOB_ID", "79"}, {"SLURM_JOB_NUM_NODES", "2"}, {"SLURM_PROCID", "0"}};
+  EXPECT_EQ(shell(twice, variables).out, "2\n");
+  variables.insert(kSlurmStep.begin(), kSlurmStep.end());
+  EXPECT_EQ(shell(twice, variables).out, "1\n");
+  variables["SLURM_PTY_PORT"] = "4000";
+  EXPECT_EQ(shell(twice, variables).out, "2\n");
+}
+
+TEST_F(Cluster, AJobThatSlurmRequeuesRunsBesideItsFirstAttempt) {
+  const Result result = shell(
+      "for n in 0 1; do SLURM_RESTART_COUNT=$n RANK=$n $V run -o trace -- python3 $RANK_PY 9; "
+      "done; "
+      "mv trace-* again");
+  EXPECT_THAT(result.err, HasSubstr("so this one goes to trace-"));
+  EXPECT_THAT(ranks_of(json_report(scratch, "trace")), ElementsAre(0));
+  EXPECT_THAT(ranks_of(json_report(scratch, "again")), ElementsAre(1));
+}
+
 TEST_F(Cluster, ALaterTaskReportsWhenItFails) {
   const Result result = shell(
       "SLURM_PROCID=2 $V run -- sh -c 'python3 $RANK_PY 2; exit 3' || test $? = 3", kSlurmStep);
