@@ -72,6 +72,12 @@ void read(std::string_view file, const Visitor& visitor) {
   }
 }
 
+bool is_cut_short(std::string_view file) {
+  Header header;
+  std::memcpy(&header, file.data(), sizeof header);
+  return file.size() < sizeof header + header.slots * sizeof(Slot);
+}
+
 std::string snapshot(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0) throw std::runtime_error(std::strerror(errno));

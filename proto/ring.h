@@ -59,6 +59,9 @@ struct Visitor {
 // one to the other in between are missed. Throws std::runtime_error when `file` is no ring.
 void read(std::string_view file, const Visitor& visitor);
 
+// For a file that read() has accepted.
+bool is_cut_short(std::string_view file);
+
 // Copies a ring file whose process may be writing to it. Slots that change meanwhile come back
 // empty. Throws std::runtime_error when the file cannot be read.
 std::string snapshot(const std::string& path);

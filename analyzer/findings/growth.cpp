@@ -10,6 +10,7 @@
 #include "analyzer/findings/sawtooth.h"
 #include "analyzer/model/climb.h"
 #include "analyzer/model/loop.h"
+#include "analyzer/model/numbers.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/trace/text.h"
 
@@ -200,7 +201,7 @@ std::string format_steps_left(double number) {
   while (number >= 100 * unit) unit *= 10;
   number = std::round(number / unit) * unit;
   if (number >= 1e6) return fmt::format("{:g} million more steps", number / 1e6);
-  return format_count(static_cast<uint64_t>(number), "more step");
+  return format_count(to_count(number), "more step");
 }
 
 // Adds the rate, the window and the time until the GPU is full. Returns the summary's ending.
@@ -241,7 +242,7 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
       fmt::format("At this rate the GPU is full after about {}.", format_steps_left(steps_left)));
   // A simulated GPU does its work in no time.
   if (leak.process->identity().simulated) return {};
-  return fmt::format(", full in about {}", format_duration(static_cast<uint64_t>(full_ns)));
+  return fmt::format(", full in about {}", format_duration(to_count(full_ns)));
 }
 
 Finding describe(const std::vector<Leak>& leaks) {
@@ -269,7 +270,7 @@ Finding describe(const std::vector<Leak>& leaks) {
   const std::string ending = add_forecast(worst, finding);
   finding.summary =
       fmt::format("{} {} by {} a step{}{}", owner, lead.may_be_meant() ? "grew" : "grows",
-                  format_size(static_cast<uint64_t>(finding.figures["bytes_per_step"])),
+                  format_size(to_count(finding.figures["bytes_per_step"])),
                   is_pinned ? "" : " on " + format_numbered("GPU", finding.gpus), ending);
   if (finding.severity == Severity::kWarning && is_tensor) {
     finding.details.emplace_back("A buffer with a fixed limit looks the same until it is full.");

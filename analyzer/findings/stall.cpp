@@ -25,7 +25,8 @@ constexpr uint64_t kLeastWaits = 100;
 // Work between two waits that is too little to keep any GPU busy.
 constexpr uint64_t kFewCalls = 8;
 
-// The long gaps that one stack ended on one GPU.
+// The long gaps that one stack ended on one GPU. One that never recurs, as after start-up, is left
+// out.
 struct Gaps {
   const Calls* heaviest = nullptr;  // They differ in the stack before the gap.
   uint64_t count = 0;
@@ -36,7 +37,7 @@ struct Gaps {
 std::vector<Gaps> gaps_on(const Process& process, uint16_t ordinal) {
   std::map<uint32_t, Gaps> by_stack;
   for (const Calls& calls : process.state().calls) {
-    if (calls.op != Op::kGap || calls.device != ordinal || calls.long_count == 0) continue;
+    if (calls.op != Op::kGap || calls.device != ordinal || calls.long_count < 2) continue;
     // Calls are in the order of their first events.
     Gaps& gaps = by_stack.try_emplace(calls.stack, Gaps{&calls, 0, 0, {calls.first, calls.last}})
                      .first->second;
@@ -167,8 +168,9 @@ class StallJudge {
     finding.other_sites_label = "Before the gap";
     finding.add_other_site(process_.stacks.blame(gaps.heaviest->previous).site);
     finding.cause = "gaps";
-    finding.summary =
-        fmt::format("No work for {:.0f}% of {}", idle * 100, loop ? "each step" : "the loop");
+    const bool in_most_steps = loop && gaps.count * 4 >= loop->steps * 3;
+    finding.summary = fmt::format("No work for {:.0f}% of {}", idle * 100,
+                                  in_most_steps ? "each step" : "the loop");
     finding.figures["idle_share"] = idle;
     finding.figures["gaps"] = static_cast<double>(gaps.count);
     finding.details.push_back(

@@ -223,6 +223,10 @@ class Judge {
       return false;
     // Communicators are no results to collect, and a tidy job destroys them all as it ends.
     if (climb.blame->library == "NCCL") return true;
+    // IPython empties a notebook's variables in an exit handler.
+    if (passes_through(process_.stacks.sites(holder.drains.last_stack), {"atexit_operations"})) {
+      return true;
+    }
     // Python frees a function's locals at the line that called it, after popping its frame.
     const trace::Records& records = *process_.records;
     const uint32_t releaser = records.stacks[holder.drains.last_stack].python;

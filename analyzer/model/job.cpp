@@ -100,15 +100,17 @@ void warn_of_missing_ranks(Job& job) {
 void add_job_warnings(Job& job, const LoadOptions& options) {
   std::set<std::string> runs;
   bool at_is_missing = false;
+  bool is_cut_short = job.is_missing_processes;
   for (const auto& process : job.processes) {
     runs.insert(process->identity().run_id);
+    is_cut_short |= process->damaged || process->records->recording_stopped;
     at_is_missing |= options.at_ns && !process->gpus.empty() && !process->gpus.front().at;
   }
   if (runs.size() > 1) {
     job.trace_warnings.push_back(
         fmt::format("{} different runs are shown as one job", runs.size()));
   }
-  if (!job.used_a_gpu()) {
+  if (!job.used_a_gpu() && !is_cut_short) {
     job.trace_warnings.emplace_back(
         "no GPU memory was recorded: the job looked for CUDA, and no process opened a context");
   }

@@ -25,7 +25,7 @@ bool is_graph_capture(const Sites& sites) {
 
 MemoryTime memory_time_within(const Process& process, uint16_t device, const Window& window) {
   const auto share_ns = [](uint64_t duration_us, uint64_t part, uint64_t whole) {
-    return static_cast<uint64_t>(ratio(part, whole) * static_cast<double>(duration_us) * 1000);
+    return to_count(ratio(part, whole) * static_cast<double>(duration_us) * 1000);
   };
   MemoryTime time;
   for (const ledger::Holder& holder : process.state().holders) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "analyzer/model/loop.h"
+#include "analyzer/model/numbers.h"
 
 namespace vramtrace {
 
@@ -25,10 +26,5 @@ MemoryTime memory_time_within(const Process& process, uint16_t device, const Win
 
 // Whether the call was made by PyTorch as it began or ended the capture of a CUDA graph.
 bool is_graph_capture(const Sites& sites);
-
-// Zero when the whole is.
-inline double ratio(uint64_t part, uint64_t whole) {
-  return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
-}
 
 }  // namespace vramtrace

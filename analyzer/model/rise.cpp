@@ -1,8 +1,10 @@
 #include "analyzer/model/rise.h"
 
 #include <algorithm>
+
 #include <span>
 #include <vector>
+#include "analyzer/model/numbers.h"
 
 namespace vramtrace {
 
@@ -93,9 +95,9 @@ std::optional<Rise> find_rise(const ledger::Holder& holder) {
   // No later allocation shows how much of the last span stayed. Take it that as much did as usual.
   const uint64_t climbed = floor.back() - rise.base;
   const uint64_t allocations = covered * holder.span_allocations;
-  const auto usual = static_cast<uint64_t>(static_cast<double>(climbed) *
-                                           static_cast<double>(holder.last_span_allocations) /
-                                           static_cast<double>(std::max<uint64_t>(allocations, 1)));
+  const uint64_t usual =
+      to_count(static_cast<double>(climbed) * static_cast<double>(holder.last_span_allocations) /
+               static_cast<double>(std::max<uint64_t>(allocations, 1)));
   rise.bytes = std::min(climbed + usual, less_or_zero(last.top, rise.base));
   const uint64_t blocks = less_or_zero(last.floor_blocks, first.floor_blocks);
   rise.blocks = blocks + (blocks * holder.last_span_allocations + allocations / 2) /

@@ -75,15 +75,17 @@ std::string format_numbered(std::string_view noun, const std::set<uint32_t>& num
 std::string format_processes(const std::vector<const Process*>& processes) {
   std::set<uint32_t> ranks;
   std::set<uint32_t> pids;
-  bool all_ranked = true;
   for (const Process* process : processes) {
-    if (process->rank) ranks.insert(*process->rank);
-    all_ranked &= process->rank.has_value();
-    pids.insert(process->identity().pid);
+    if (process->rank) {
+      ranks.insert(*process->rank);
+    } else {
+      pids.insert(process->identity().pid);
+    }
   }
-  if (all_ranked) return format_numbered("rank", ranks);
-  return pids.size() <= kMaxPids ? format_numbered("pid", pids)
-                                 : fmt::format("{} processes", pids.size());
+  if (pids.empty()) return format_numbered("rank", ranks);
+  const std::string unranked = pids.size() <= kMaxPids ? format_numbered("pid", pids)
+                                                       : fmt::format("{} processes", pids.size());
+  return ranks.empty() ? unranked : format_numbered("rank", ranks) + " and " + unranked;
 }
 
 std::string format_path(const std::string& path) {

@@ -79,6 +79,12 @@ class ProcessReader {
     uint32_t expected = 1;
     for (const auto& [number, path] : segments) {
       if (number != expected) in_step_ = false;
+      // The size cap removes segments from the oldest on.
+      const auto before = segments.find(expected - 1);
+      if (number != expected && before != segments.end() && is_present(before->second)) {
+        report_damage(trace_.folder,
+                      fmt::format("{}{} is missing", format::kSegmentPrefix, expected));
+      }
       expected = number + 1;
       read_segment(path, number == segments.rbegin()->first);
       if (options_.on_progress) options_.on_progress(1.0 / static_cast<double>(segments.size()));
@@ -141,6 +147,10 @@ class ProcessReader {
                       [&](uint64_t slot, std::string_view record) {
                         if (slot >= records_end_slot_) trace_.records.add(record);
                       }});
+      // A live process may have been in the middle of creating it.
+      if (ring::is_cut_short(ring_) && !trace_.records.contexts.empty()) {
+        throw std::runtime_error("it is cut short");
+      }
     } catch (const std::runtime_error& error) {
       report_damage(trace_.folder / format::kRingFile, error.what());
     }

@@ -67,6 +67,20 @@ TEST_F(Pace, TheStepIsNeitherTheLayerNorTheEpoch) {
   EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 42);
 }
 
+TEST_F(Pace, TheGapAfterStartUpIsNoPartOfAStall) {
+  temporary(line(3));
+  gap(line(9), 3000, 0);
+  step();
+  load_slowly(0);
+  write(scratch.path());
+  load();
+  findings = find_all(job);
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_EQ(findings[0].figures.at("gaps"), 20);
+  EXPECT_THAT(findings[0].details.at(0), testing::HasSubstr("about 40 ms, 20 times"));
+  EXPECT_EQ(findings[0].other_sites.at(0)->line, 11);
+}
+
 TEST_F(Pace, WithoutBackwardTheStepIsWhatMostLinesAgreeOn) {
   for (int turn = 0; turn < 30; ++turn) {
     for (const uint32_t number : {5, 6, 6, 7, 7, 7}) temporary(line(number));

@@ -12,6 +12,7 @@
 #include "analyzer/model/job.h"
 #include "proto/format.h"
 #include "proto/framing.h"
+#include "proto/ring.h"
 #include "tests/analyzer/trace_builder.h"
 #include "tests/fuzz/exercise.h"
 #include "tests/fuzz/mutator.h"
@@ -135,6 +136,23 @@ TEST_F(Untrusted, EveryCutAndEveryChangedByteIsNoticed) {
 TEST_F(Untrusted, AMissingLastSegmentIsNoticed) {
   remove(spoilt / "events-2");
   EXPECT_THAT(report(), HasSubstr("its last events are missing"));
+}
+
+TEST_F(Untrusted, AMissingSegmentInTheMiddleIsNoticed) {
+  rename(spoilt / "events-2", spoilt / "events-3");
+  EXPECT_THAT(report(), HasSubstr("events-2 is missing"));
+}
+
+TEST_F(Untrusted, ACutRingIsNoticed) {
+  TraceBuilder process(102);
+  process.open_context(0, process.line(1));
+  const fs::path ring = process.write(scratch / "trace", TraceBuilder::Ending::kKill) / "ring";
+  const ring::Header header = {.slots = 4};
+  std::ofstream(ring).write(reinterpret_cast<const char*>(&header), sizeof header);
+  resize_file(ring, 5 * sizeof(ring::Slot));
+  EXPECT_THAT(report(), Not(HasSubstr("damaged")));
+  resize_file(ring, 4 * sizeof(ring::Slot));
+  EXPECT_THAT(report(), HasSubstr("it is cut short"));
 }
 
 TEST_F(Untrusted, EmptyForeignAndNewerFilesAreRefusedWithTheReason) {

@@ -19,7 +19,7 @@ def show(message):
         print(message["content"]["ename"])
 
 
-manager = KernelManager(transport="ipc", ip="kernel")
+manager = KernelManager(transport="ipc", ip="kernel", shutdown_wait_time=240)
 manager.start_kernel()
 client = manager.client()
 client.start_channels()
@@ -32,4 +32,4 @@ try:
             client.execute_interactive(cell, output_hook=show, timeout=300)
 finally:
     client.stop_channels()
-    manager.shutdown_kernel(now=True)
+    manager.shutdown_kernel()

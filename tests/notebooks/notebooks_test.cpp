@@ -68,6 +68,11 @@ TEST_F(Notebook, CellsAreBlamedByNumberAndTextWhileTheKernelLives) {
   for (const json& finding : live["findings"]) blamed[finding["kind"]] = place(finding["site"]);
   EXPECT_EQ(blamed["growth"], "Cell In[2]:3 kept.append(x + 1)  # größer");
   EXPECT_EQ(blamed["stray-context"], "Cell In[3]:1 stray = torch.zeros(1, device='cuda')");
+
+  // The kernel's own clean-up does not make the leak harmless.
+  const json ended = json_report(scratch, "trace");
+  ASSERT_EQ(ended["processes"].at(0)["complete"], true);
+  for (const json& finding : ended["findings"]) EXPECT_NE(finding["severity"], "note") << finding;
 }
 
 TEST_F(Notebook, RerunsThreadsMagicsAndErrorsKeepTheirCells) {
