@@ -35,6 +35,8 @@ Visibility untested(std::string why, std::string fix = "") {
   return {"untested", std::move(why), std::move(fix)};
 }
 
+constexpr uint64_t kPoolRounding = 8 << 10;
+
 constexpr const char* kOurFault =
     "This is a fault in vramtrace: please report it with this output.";
 constexpr const char* kActivate = "Activate the job's environment, then run the doctor again.";
@@ -125,7 +127,11 @@ Visibility check_pytorch(const Trial& trial) {
     return no(name + " reports no tensors, so only its cache is seen", "Use PyTorch 1.6 or later.");
   }
   // With its cache switched off, PyTorch counts nothing.
-  if (*theirs != "0" && *theirs != std::to_string(ours)) {
+  // Under cudaMallocAsync it gives the pool's figure, which has the driver's rounding of each
+  // block.
+  const uint64_t counted = whole_number(*theirs).value_or(UINT32_MAX);
+  const uint64_t slack = trial.told("allocator") == "cudaMallocAsync" ? kPoolRounding : 0;
+  if (counted != 0 && (counted < ours || counted > ours + slack)) {
     return partly(fmt::format("{} counts {} bytes, and vramtrace {}", name, *theirs, ours),
                   kOurFault);
   }
@@ -166,7 +172,13 @@ class Doctor {
     } else {
       show("CUPTI", untested("it needs a GPU"));
     }
-    if (!nested) examine_simulator(has_gpu);
+    if (!nested) {
+      examine_simulator(has_gpu);
+    } else if (!has_gpu) {
+      for (const char* level : {"Native stacks", "Python", "PyTorch", "Runtime"}) {
+        show(level, untested("it needs a GPU"));
+      }
+    }
   }
 
  private:
@@ -202,8 +214,8 @@ class Doctor {
   void examine_python() {
     const auto python = find_python();
     if (!python) {
-      for (const char* level : {"Runtime", "PyTorch"}) show(level, untested("it needs Python"));
       show("Python", untested("no python or python3 is on the PATH", kActivate));
+      for (const char* level : {"PyTorch", "Runtime"}) show(level, untested("it needs Python"));
       return;
     }
     const Trial trial = run({*python, probe_path("python.py")});

@@ -77,8 +77,11 @@ std::string hide_other_gpus(const Process& process, uint16_t wanted) {
   if (process.local_rank) {
     return "give each rank only its own GPU with CUDA_VISIBLE_DEVICES, before CUDA starts";
   }
+  // The variable's numbers are CUDA's own, which need not be nvidia-smi's.
+  const std::vector<std::string> visible =
+      split_at_commas(process.records->fact("env:CUDA_VISIBLE_DEVICES").value_or(""));
   return fmt::format("start the job with CUDA_VISIBLE_DEVICES={} and use device 0",
-                     process.gpu(wanted).index);
+                     wanted < visible.size() ? visible[wanted] : std::to_string(wanted));
 }
 
 std::string native_fix(const Process& process, const trace::Context& context, uint16_t wanted) {

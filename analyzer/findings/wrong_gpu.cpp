@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "analyzer/findings/finding.h"
 #include "analyzer/findings/groups.h"
@@ -20,17 +19,10 @@ constexpr const char* kAtStart = "env:CUDA_VISIBLE_DEVICES";
 constexpr const char* kAtExit = "exit-env:CUDA_VISIBLE_DEVICES";
 constexpr uint64_t kWorkOfABegunRank = 20;
 
-std::vector<std::string> entries_of(const std::string& list) {
-  std::vector<std::string> entries;
-  std::istringstream stream(list);
-  for (std::string entry; std::getline(stream, entry, ',');) entries.emplace_back(trim(entry));
-  return entries;
-}
-
 // The variable's numbers are CUDA's own, which need not be nvidia-smi's.
 bool names_gpu(const std::string& entry, const Process& process, uint16_t ordinal) {
   const std::optional<std::string> at_start = process.records->fact(kAtStart);
-  const std::vector<std::string> entries = entries_of(at_start.value_or(""));
+  const std::vector<std::string> entries = split_at_commas(at_start.value_or(""));
   const Gpu gpu = process.gpu(ordinal);
   if (!whole_number(entry)) return !entry.empty() && gpu.uuid.starts_with(entry);
   if (!at_start) return whole_number(entry) == ordinal;
@@ -40,7 +32,7 @@ bool names_gpu(const std::string& entry, const Process& process, uint16_t ordina
 
 // The GPUs in use that the process would not have had, had the list been set in time.
 std::set<uint32_t> misplaced_gpus(const Process& process, const std::string& list) {
-  const std::vector<std::string> entries = entries_of(list);
+  const std::vector<std::string> entries = split_at_commas(list);
   std::set<uint32_t> gpus;
   for (const GpuUse& use : process.gpus) {
     const uint16_t ordinal = use.gpu.ordinal;

@@ -105,6 +105,8 @@ std::string library_of(SiteSpan sites) {
   for (const Site* site : sites) {
     if (site->is_python || site->owner == Owner::kUser) break;
     if (site->owner == Owner::kPyTorch) return "PyTorch";
+    // cuda-python only passes the caller's own call on.
+    if (contains(site->library, "/cuda/bindings/")) continue;
     if (site->owner == Owner::kPackage) return std::string(file_name(site->library));
   }
   return {};

@@ -161,10 +161,12 @@ std::vector<Placement> judge_placements(const Job& job) {
   std::vector<Placement> placements;
   std::vector<std::pair<size_t, size_t>> ranges;
   for (const auto& process : job.processes) {
-    ranges.emplace_back(placements.size(), process->gpus.size());
+    const size_t first = placements.size();
     for (const GpuUse& use : process->gpus) {
+      if (!use.had_context) continue;
       placements.push_back({process.get(), &use, nullptr, workload_of(*process, use.gpu.ordinal)});
     }
+    ranges.emplace_back(first, placements.size() - first);
   }
   std::set<std::string> homes;
   for (const auto& [first, count] : ranges) {

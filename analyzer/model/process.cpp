@@ -32,10 +32,14 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
     size_known &= context.bytes.has_value();
   }
   if (use.context == nullptr && device.open_contexts == 0 && device.peak.live() == 0) return {};
+  // With the driver out of sight, or part of the trace gone, a context may have been missed.
+  use.had_context = use.context != nullptr || device.open_contexts > 0 || process.damaged ||
+                    device.last_context_close.time_ns > 0 || device.max_tensor > 0 ||
+                    process.records->gpus.empty();
 
   const auto account = [&](const Ledger& ledger, When when) {
     Account made = make_account(ledger, ordinal, when, process.stacks);
-    if (made.context_bytes == 0 && (!size_known || use.context == nullptr))
+    if (made.context_bytes == 0 && use.had_context && (!size_known || use.context == nullptr))
       made.context_bytes.reset();
     made.roles = split_by_role(process, made, when);
     return made;
@@ -110,9 +114,14 @@ std::string Process::label() const {
                        : fmt::format("rank {} after restart {}", *rank, restarts);
 }
 
-// Not SLURM_NTASKS: a batch script has it too, whatever it goes on to start.
 std::optional<uint32_t> Process::world_size() const {
-  return first_number(*records, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"});
+  if (const auto size =
+          first_number(*records, {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})) {
+    return size;
+  }
+  // A batch script has SLURM_NTASKS too, whatever launcher it goes on to start.
+  const bool is_slurms = rank > 0 && rank == first_number(*records, {"SLURM_PROCID"});
+  return is_slurms ? first_number(*records, {"SLURM_NTASKS"}) : std::nullopt;
 }
 
 Gpu Process::gpu(uint16_t ordinal) const {

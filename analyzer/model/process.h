@@ -23,10 +23,11 @@ struct Gpu {
   uint64_t total_bytes = 0;
 };
 
-// A GPU on which the process had a context.
+// A GPU on which the process had a context or memory.
 struct GpuUse {
   Gpu gpu;
   const trace::Context* context = nullptr;  // The first. Null when its record was lost.
+  bool had_context = true;                  // Pools and virtual memory need none.
   uint64_t max_tensor_bytes = 0;
   Account peak;
   Account end;
@@ -60,7 +61,7 @@ class Process {
   Gpu gpu(uint16_t ordinal) const;
   // The same in every process that means the same physical GPU.
   std::string gpu_key(uint16_t ordinal) const;
-  // Null when the process had no context there.
+  // Null when the process had nothing there.
   const GpuUse* use_of(uint16_t ordinal) const;
 
   std::filesystem::path folder;

@@ -27,7 +27,7 @@ Json context_json(const GpuUse& use, const Process& process) {
   const trace::Context context = context_of(use);
   const Blame& blame = process.stacks.blame(context.stack);
   Json json;
-  json["bytes"] = or_null(context.bytes);
+  json["bytes"] = use.had_context ? or_null(context.bytes) : Json(0);
   json["estimated"] = context.estimated;
   json["discovered"] = context.discovered;
   json["seen_by_cupti"] = context.seen_by_cupti;

@@ -93,6 +93,21 @@ void write_lines(Page& page, const Account& account) {
   page.table(rows, ">><<", kMaxLines);
 }
 
+void write_hidden_growth(Page& page, const Job& job, const Entry& entry, uint64_t until_ns) {
+  std::vector<HiddenGrowth> growth = hidden_growth_of(*entry.process, entry.use->gpu.ordinal);
+  std::erase_if(growth, [&](auto& rise) { return rise.time_ns > until_ns; });
+  std::ranges::stable_sort(growth, std::greater(), &HiddenGrowth::bytes);
+  growth.resize(std::min(growth.size(), kMaxHiddenLines));
+  static constexpr std::array kRelations = {"a module loaded at", "after", "near"};
+  for (const HiddenGrowth& rise : growth) {
+    if (rise.bytes < kWorthALine / 4) break;
+    page.line("  Unattributed grew by {} at {}, {} {}", format_size(rise.bytes),
+              format_duration(job.time_of(*entry.process, rise.time_ns)),
+              kRelations.at(static_cast<size_t>(rise.evidence)),
+              place_and_source(rise.blame->site));
+  }
+}
+
 // The two parts that no live block explains get lines only when they are large.
 void write_other_parts(Page& page, const Report& report, const Entry& entry) {
   const Account& account = *entry.account;
@@ -103,19 +118,8 @@ void write_other_parts(Page& page, const Report& report, const Entry& entry) {
               place_and_source(most.blame->site));
   }
   if (account.unattributed_bytes < kWorthALine) return;
-  std::vector<HiddenGrowth> growth = hidden_growth_of(*entry.process, entry.use->gpu.ordinal);
-  if (report.moment == Report::Moment::kTime)
-    std::erase_if(growth, [&](auto& rise) { return rise.time_ns > account.time_ns; });
-  std::ranges::stable_sort(growth, std::greater(), &HiddenGrowth::bytes);
-  growth.resize(std::min(growth.size(), kMaxHiddenLines));
-  static constexpr std::array kRelations = {"a module loaded at", "after", "near"};
-  for (const HiddenGrowth& rise : growth) {
-    if (rise.bytes < kWorthALine / 4) break;
-    page.line("  Unattributed grew by {} at {}, {} {}", format_size(rise.bytes),
-              format_duration(report.job.time_of(*entry.process, rise.time_ns)),
-              kRelations.at(static_cast<size_t>(rise.evidence)),
-              place_and_source(rise.blame->site));
-  }
+  write_hidden_growth(page, report.job, entry,
+                      report.moment == Report::Moment::kTime ? account.time_ns : UINT64_MAX);
 }
 
 void write_account(Page& page, const Report& report, const Entry& entry) {
@@ -148,6 +152,8 @@ void write_highest_total(Page& page, const Job& job, const Entry& entry) {
   if (highest.bytes < at_peak + std::max(kWorthALine, at_peak / 20)) return;
   page.line("  With less live, the total reached {} at {}", format_size(highest.bytes),
             format_duration(job.time_of(*entry.process, highest.time_ns)));
+  if (entry.account->unattributed_bytes < kWorthALine)
+    write_hidden_growth(page, job, entry, UINT64_MAX);
 }
 
 // Ranks mostly look alike: of those, the largest stands for the rest, and an odd one shows itself.
@@ -202,30 +208,48 @@ void write_pinned(Page& page, const Report& report) {
   write_lines(page, most.pinned_peak);
 }
 
-void write_contexts(Page& page, const Job& job) {
-  std::vector<Entry> entries;
+struct Opened {
+  const Process* process;
+  const GpuUse* use;
+  trace::Context context;
+};
+
+std::vector<Opened> contexts_of(const Job& job) {
+  std::vector<Opened> all;
   for (const auto& process : job.processes) {
-    for (const GpuUse& use : process->gpus) entries.push_back({process.get(), &use, nullptr});
+    for (const GpuUse& use : process->gpus) {
+      if (use.had_context && use.context == nullptr)
+        all.push_back({process.get(), &use, context_of(use)});
+      for (const trace::Context& context : process->records->contexts) {
+        if (context.device == use.gpu.ordinal) all.push_back({process.get(), &use, context});
+      }
+    }
   }
-  if (entries.empty()) return;
-  const auto opener = [](const Entry& entry) {
-    return entry.process->stacks.blame(context_of(*entry.use).stack).site;
+  return all;
+}
+
+void write_contexts(Page& page, const Job& job) {
+  const std::vector<Opened> all = contexts_of(job);
+  if (all.empty()) return;
+  const auto opener = [](const Opened& one) {
+    return one.process->stacks.blame(one.context.stack).site;
   };
   page.line("\n{}, and the lines that opened them", paint(Style::kBold, "Contexts"));
   std::vector<Row> rows;
-  for (const std::vector<Entry>& group : group_by(entries, opener)) {
+  for (const std::vector<Opened>& group : group_by(all, opener)) {
     std::set<uint32_t> gpus;
     std::vector<const Process*> processes;
-    for (const Entry& entry : group) {
-      gpus.insert(entry.use->gpu.index);
-      processes.push_back(entry.process);
+    for (const Opened& one : group) {
+      gpus.insert(one.use->gpu.index);
+      processes.push_back(one.process);
     }
-    const trace::Context context = context_of(*group.front().use);
+    const trace::Context& context = group.front().context;
     const char* about = context.estimated ? "about " : "";
+    const auto times = std::ranges::count(group, group.front().use, &Opened::use);
     const Site* site = opener(group.front());
     rows.push_back(
         {fmt::format("{:>9}", about + size_or_unknown(context.bytes)),
-         format_numbered("GPU", gpus) +
+         format_numbered("GPU", gpus) + (times > 1 ? fmt::format(", {} times", times) : "") +
              (job.processes.size() > 1 ? fmt::format(" ({})", format_processes(processes)) : ""),
          painted_place(site), cuttable_source(site)});
   }

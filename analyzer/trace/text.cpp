@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <sstream>
 
 #include "proto/format.h"
 
@@ -55,6 +56,13 @@ std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n\f";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::vector<std::string> split_at_commas(const std::string& list) {
+  std::vector<std::string> parts;
+  std::istringstream stream(list);
+  for (std::string part; std::getline(stream, part, ',');) parts.emplace_back(trim(part));
+  return parts;
 }
 
 std::optional<uint32_t> whole_number(std::string_view text) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace vramtrace {
 
@@ -15,6 +16,9 @@ namespace vramtrace {
 std::string printable(std::string_view text);
 
 std::string_view trim(std::string_view text);
+
+// Each part is trimmed.
+std::vector<std::string> split_at_commas(const std::string& list);
 
 // Nothing unless all of the text is digits.
 std::optional<uint32_t> whole_number(std::string_view text);

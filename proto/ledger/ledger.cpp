@@ -20,6 +20,8 @@ namespace {
 constexpr uint64_t kPauseNs = 2'500'000;
 // The counts of all kinds of work for one second arrive within this.
 constexpr uint64_t kOneRoundNs = 200'000'000;
+// The driver takes device memory in pages of this size.
+constexpr uint64_t kDriverPage = uint64_t{2} << 20;
 
 uint64_t& part_of(Balance& balance, Memory memory) {
   switch (memory) {
@@ -176,6 +178,9 @@ void Ledger::release(BlockEntry* block, uint32_t stack, uint32_t thread) {
   }
   uint64_t& part = part_of(device.now, holder.memory);
   part = less_or_zero(part, block->bytes);
+  if (holder.memory == Memory::kDirect && device.freed_rounding < device.now.unattributed) {
+    device.freed_rounding += (kDriverPage - block->bytes % kDriverPage) % kDriverPage;
+  }
   blocks_.erase(block);
 
   if (holder.live.bytes >= holder.crest.bytes / 2 || state_.shutdown_ns) return;
@@ -230,6 +235,7 @@ void Ledger::sample(const Event& event) {
   if (event.metric() == Metric::kProcessBytes) {
     const uint64_t rest = less_or_zero(event.amount, device.now.accounted());
     device.now.unattributed = rest;
+    device.freed_rounding = 0;
     if (rest > device.max_unattributed) {
       Event rise = event;
       rise.amount = rest - std::exchange(device.max_unattributed, rest);
@@ -345,7 +351,12 @@ void Ledger::save_before_change(Holder& holder) {
 }
 
 ledger::Point& Ledger::mark_timeline(Device& device) {
-  return ledger::add_to_timeline(device.timeline, device.now, state_.now);
+  if (device.freed_rounding == 0)
+    return ledger::add_to_timeline(device.timeline, device.now, state_.now);
+  // A total that is too low until the next sample does less harm than a peak that never was.
+  Balance certain = device.now;
+  certain.unattributed = less_or_zero(certain.unattributed.value_or(0), device.freed_rounding);
+  return ledger::add_to_timeline(device.timeline, certain, state_.now);
 }
 
 Amount Ledger::at_peak(const Holder& holder) const {

@@ -200,6 +200,8 @@ struct Device {
   uint32_t open_contexts = 0;
   Moment last_context_close;
   uint64_t peak_address = 0;  // Of the block that made the peak.
+  // The most of `now.unattributed` that was rounding of blocks which were freed since the sample.
+  uint64_t freed_rounding = 0;
 
   uint64_t calls_of(Work kind) const { return work[detail_of(kind)].calls(); }
 
@@ -207,7 +209,7 @@ struct Device {
     return std::tie(s.now, s.peak, s.peak_moment, s.peak_number, s.saved_end, s.max_tensor,
                     s.max_cache, s.max_unattributed, s.work, s.work_intervals, s.first_work_ns,
                     s.last_work_ns, s.device_bytes, s.last_stack, s.timeline, s.open_contexts,
-                    s.last_context_close, s.peak_address);
+                    s.last_context_close, s.peak_address, s.freed_rounding);
   }
 };
 

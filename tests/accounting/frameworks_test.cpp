@@ -102,6 +102,7 @@ TEST(CudaPythonOfTorch, IsSeenWithItsPythonLines) {
       {cache_path("torch-cu13/bin/python"), source_path("tests/accounting/jobs/cuda_python.py")});
   const Json& gpu = run.gpu(1);
   EXPECT_THAT(source_of(gpu["context"]), HasSubstr("cuDevicePrimaryCtxRetain"));
+  EXPECT_TRUE(gpu["context"]["library"].is_null()) << "the bindings own nothing";
   EXPECT_EQ(bytes_at(gpu["peak"]["sites"], "passing = "), 100 * kMiB);
   EXPECT_EQ(bytes_at(gpu["end"]["sites"], "kept = "), 6 * kMiB);
   EXPECT_EQ(bytes_at(gpu["end"]["sites"], "pooled = "), 10 * kMiB);

@@ -82,6 +82,46 @@ TEST_F(Check, ACacheThatGrowsAfterThePeakOfTensorsCounts) {
   EXPECT_THAT(result.out, HasSubstr("the total reached 4.0 GiB"));
 }
 
+Event reading_of(uint64_t bytes, uint32_t stack = 0) {
+  return {.amount = bytes,
+          .stack = stack,
+          .op = Op::kSample,
+          .detail = detail_of(Metric::kProcessBytes)};
+}
+
+TEST_F(Check, TheRoundingOfFreedBlocksIsNoPartOfALaterTotal) {
+  TraceBuilder other(200);
+  other.open_context(0, other.line(7));
+  std::vector<Event> blocks(500);
+  for (Event& block : blocks)
+    block = other.allocate(other.line(8), kMiB + 4096, 0, Memory::kDirect);
+  other.add(reading_of((343 + 1000) * kMiB));
+  for (const Event& block : blocks) other.free(block);
+  other.allocate(other.line(9), 2000 * kMiB, 0, Memory::kDirect);
+  other.add(reading_of((343 + 2000) * kMiB));
+  other.write(scratch.path() / "trace");
+  EXPECT_EQ(check({"--fail-on", "none", "--max-peak", "2343M"}).status, 0);
+  EXPECT_EQ(check({"--fail-on", "none", "--max-peak", "2342M"}).status, 1);
+}
+
+TEST_F(Check, HiddenGrowthAfterThePeakHasItsLine) {
+  TraceBuilder other(200);
+  other.open_context(0, other.line(7));
+  other.add(reading_of(343 * kMiB));
+  other.temporary(other.line(8), 100 * kMiB);
+  other.add(reading_of((343 + 3072) * kMiB, other.line(9)));
+  other.write(scratch.path() / "trace");
+  EXPECT_THAT(check({}).out, testing::ContainsRegex("Unattributed grew by 3.0 GiB .*train.py:9"));
+}
+
+TEST_F(Check, EveryContextOnAGpuHasItsLine) {
+  TraceBuilder other(200);
+  for (const uint32_t number : {71, 72, 72}) other.open_context(0, other.line(number));
+  other.write(scratch.path() / "trace");
+  EXPECT_THAT(check({}).out,
+              testing::ContainsRegex("GPU 0, 2 times \\(pid 200\\) +[./a-z]*train.py:72"));
+}
+
 TEST_F(Check, ExpandableSegmentsThatFillTheGpuAndRollBackDoNotCount) {
   TraceBuilder other(200);
   other.open_context(0, other.line(7));

@@ -72,6 +72,21 @@ TEST_F(StrayContext, TheFixForAThreadOrALibrarySaysSo) {
               testing::AllOf(HasSubstr("tuner/probe.py:3"), HasSubstr("CUDA_VISIBLE_DEVICES=1")));
 }
 
+TEST_F(StrayContext, TheFixNamesTheGpuAsTheJobsOwnListDoes) {
+  set_fact("env:CUDA_VISIBLE_DEVICES", "2, 5");
+  train(50);
+  open_context(0, stack({{{kPackages + "tuner/probe.py", 3}, {"/job/train.py", 11}}}));
+  ASSERT_THAT(strays(), ElementsAre("error 11"));
+  EXPECT_THAT(findings[0].fix, HasSubstr("CUDA_VISIBLE_DEVICES=5 "));
+}
+
+TEST_F(StrayContext, MemoryOnAGpuIsNoContext) {
+  train(50);
+  allocate(line(11), 512 * kMiB, 0, Memory::kDirect);
+  EXPECT_THAT(strays(), IsEmpty());
+  EXPECT_EQ(job.processes.at(0)->use_of(0)->peak.context_bytes, 0);
+}
+
 TEST_F(StrayContext, PointsOutABareDeviceStatement) {
   const std::string file = scratch.write(
       "job.py", "with torch.cuda.device(1): pass\ntorch.cuda.device(int(n))  # pick\nx.cuda()\n");

@@ -45,6 +45,12 @@ TEST(Doctor, SeesEveryLevelOfPyTorch) {
   EXPECT_THAT(out, HasSubstr("a context takes 500 MiB"));
 }
 
+TEST(Doctor, AcceptsTheFiguresOfPyTorchsAsyncAllocator) {
+  EXPECT_THAT(
+      doctor(simulated(), {{"PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync"}}, torch_python()),
+      ContainsRegex("PyTorch +yes"));
+}
+
 TEST(Doctor, SaysThatThereIsNoGpuAndGoesOnWithTheSimulator) {
   // The variable hides the GPUs of a machine that has some.
   const std::string out = doctor({}, {{"CUDA_VISIBLE_DEVICES", ""}}, "/usr/bin/python3 -I -S");

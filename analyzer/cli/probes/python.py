@@ -30,6 +30,7 @@ def use_pytorch() -> None:
     weights = torch.ones(1 << 18, device="cuda", requires_grad=True)
     (weights * 2).sum().backward()
     tell("max-tensor-bytes", torch.cuda.max_memory_allocated())
+    tell("allocator", getattr(torch.cuda, "get_allocator_backend", lambda: "native")())
     with open("/proc/self/maps") as maps:
         for path in {line.split(None, 5)[-1].strip() for line in maps if "/libcupti" in line}:
             tell("cupti", path)
