@@ -126,6 +126,10 @@ void require_program(const Command& command) {
       if (fs::is_regular_file(candidate, ignored)) error = why_not_runnable(candidate);
     }
   }
+  if (std::error_code ignored; error == ENOENT && fs::is_regular_file(program, ignored)) {
+    print_error(fmt::format("for the file of that name here, write {}{}",
+                            program.ends_with(".py") ? "python " : "./", program));
+  }
   if (error != 0) throw LaunchError(program, error);
 }
 

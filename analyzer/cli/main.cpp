@@ -68,7 +68,30 @@ struct Program {
     throw CLI::ExtrasError({word});
   }
 
+  const CLI::App* find_command(const std::string& name) const {
+    const auto found =
+        app.get_subcommands([&](const CLI::App* one) { return one->get_name() == name; });
+    return found.empty() ? nullptr : found.front();
+  }
+
+  [[noreturn]] void refuse_command(const std::string& word) const {
+    std::string names;
+    for (const CLI::App* one : app.get_subcommands({})) {
+      names += (names.empty() ? "" : ", ") + one->get_name();
+    }
+    throw std::invalid_argument(fmt::format(
+        "there is no command '{0}'; there are {1}. To record a job: vramtrace run -- COMMAND", word,
+        names));
+  }
+
   void parse(int count, char** words) {
+    if (count > 1 && std::string_view(words[1]) == "help") {
+      std::vector<std::string> reversed = {"--help"};
+      if (count > 2) reversed.emplace_back(words[2]);
+      return app.parse(reversed);
+    }
+    if (count > 1 && words[1][0] != '-' && find_command(words[1]) == nullptr)
+      refuse_command(words[1]);
     char** const end = words + count;
     const bool launches = count > 1 && is_any(words[1], {"run", "simulate"});
     char** const dashes = launches ? std::find(words, end, std::string_view("--")) : end;

@@ -165,7 +165,7 @@ std::string fix_for(const Leak& leak) {
   if (blame.model_call != nullptr) {
     return "find what keeps this call's result or the loss made from it: a list, a running total "
            "or a hook. Keep loss.item() or output.detach().cpu() instead, and evaluate under "
-           "torch.no_grad()";
+           "torch.no_grad(). A slice keeps all of its tensor";
   }
   return "find what keeps these tensors: a list, a dict, a cache with no limit or a reference "
          "cycle. Keep .item() or .detach().cpu() instead, or drop old entries";

@@ -75,7 +75,7 @@ std::optional<Finding> beside_empty_gpus(const Job& job, const Shortage& shortag
   finding.summary = fmt::format("GPU {} ran out while {} stayed {}", shortage.gpu().index, unused,
                                 touched ? "almost empty" : "empty");
   finding.details.push_back(
-      fmt::format("This job {} {}.", touched ? "hardly used" : "never used", unused));
+      fmt::format("This job {} {}.", touched ? "hardly used" : "did no work on", unused));
   const Site* wrapper = find_statement(job, finding.stack, wraps_in_data_parallel);
   if (wrapper != nullptr || ran_data_parallel(process)) {
     finding.details.emplace_back(

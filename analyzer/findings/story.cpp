@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/findings/groups.h"
 #include "analyzer/findings/merge.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/trace/text.h"
@@ -48,35 +49,62 @@ bool is_part_of(const Finding& failure, const Finding& finding) {
           is_root_of(failure, finding));
 }
 
+// What a model leaks is kept by its caller, and there is nothing to change in the layer.
+const Site* place_to_change(const Finding& root) {
+  const bool is_models = root.kind == "growth" && root.blame.model_call != nullptr;
+  return is_models ? root.blame.model_call : root.blame.site;
+}
+
 std::string sentence_for(const Finding& failure, const Finding& part) {
-  if (part.blame.site == failure.blame.site) return part.summary + '.';
-  return fmt::format("{}: {}.", format_place(part.blame.site), part.summary);
+  std::string place = format_place(part.blame.site);
+  if (place_to_change(part) != part.blame.site) {
+    place += ", called from " + format_place(place_to_change(part));
+  } else if (part.blame.site == failure.blame.site && part.kind != "growth") {
+    return part.summary + '.';
+  }
+  return fmt::format("{}: {}.", place, part.summary);
+}
+
+// Curing one of several leaks only puts the failure off.
+std::string fix_of_roots(std::vector<const Finding*> roots) {
+  std::string fix;
+  for (const auto& alike : group_by(std::move(roots), [](auto* root) { return root->fix; })) {
+    std::string places;
+    for (const Finding* root : alike) {
+      places += (places.empty() ? "" : " and ") + format_place(place_to_change(*root));
+    }
+    fix += fmt::format("{} {}, {}", fix.empty() ? "at" : ". At", places, alike.front()->fix);
+  }
+  return fix;
 }
 
 Finding tell(const Finding& failure, const std::vector<const Finding*>& parts) {
   Finding story = failure;
-  std::vector<std::string> told;
-  bool has_root = false;
+  std::vector<const Finding*> roots;
+  std::ranges::copy_if(parts, std::back_inserter(roots),
+                       [&](auto* part) { return is_root_of(failure, *part); });
+  const bool has_leak = std::ranges::count(roots, "growth", &Finding::kind) > 0;
   size_t count = 0;
   for (const Finding* part : parts) {
     story.severity = std::min(story.severity, part->severity);
-    // A leak is never left out, since it has a line of its own to change.
-    const bool is_root = is_root_of(failure, *part);
     if (part->cause == "retries" && part->severity == Severity::kNote) continue;
-    if (!is_root && ++count > kMostPartsTold) continue;
-    told.push_back(sentence_for(failure, *part));
-    if (is_root && !std::exchange(has_root, true)) {
-      story.fix = fmt::format("at {}, {}", format_place(part->blame.site), part->fix);
-    }
+    if (part->kind == "imbalance" && has_leak) continue;  // It would fill a second GPU too.
+    // A leak is never left out, since it has a line of its own to change.
+    if (!is_root_of(failure, *part) && ++count > kMostPartsTold) continue;
+    std::string& told = story.sequel.emplace_back(sentence_for(failure, *part));
     if (part->kind != "imbalance") continue;
-    for (const std::string& detail : part->details) told.back() += ' ' + detail;
+    for (const std::string& detail : part->details) told += ' ' + detail;
   }
   if (count > kMostPartsTold) {
-    told.push_back(fmt::format("--json has {} more.", count - kMostPartsTold));
+    story.sequel.push_back(fmt::format("--json has {} more.", count - kMostPartsTold));
   }
   const auto spare = std::ranges::find(parts, "imbalance", &Finding::kind);
-  if (spare != parts.end() && !has_root) story.fix += "; or " + (*spare)->fix;
-  story.sequel = std::move(told);
+  if (!roots.empty()) {
+    roots.resize(std::min(roots.size(), kMostPartsTold));
+    story.fix = fix_of_roots(std::move(roots));
+  } else if (spare != parts.end()) {
+    story.fix += "; or " + (*spare)->fix;
+  }
   return story;
 }
 

@@ -8,6 +8,7 @@
 #include <cwchar>
 
 #include "analyzer/model/wording.h"
+#include "analyzer/trace/text.h"
 
 namespace vramtrace {
 
@@ -146,6 +147,10 @@ void Page::paragraph(std::string_view words, std::string_view indent,
   for (;; indent = later_indent) {
     const size_t fitting = bytes_within(words, ledger::less_or_zero(width, columns_of(indent)));
     size_t space = words.rfind(' ', fitting);
+    if (space != words.npos && space > 0 &&
+        starts_with_any(words.substr(space), {" KiB", " MiB", " GiB", " TiB"})) {
+      space = words.rfind(' ', space - 1);
+    }
     if (space == words.npos) space = words.find(' ');
     if (fitting == words.size() || space == words.npos) break;
     put(fmt::format("{}{}", indent, words.substr(0, space)));

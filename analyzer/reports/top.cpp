@@ -244,8 +244,11 @@ std::string render_top(const Report& report, const Terminal& terminal, uint64_t 
   std::vector<std::string> lines = {fmt::format(
       "vramtrace: {}{}{}", paint(Style::kBold, headline(report)),
       running ? " so far" : ", as last seen", job.is_simulated() ? " (simulated GPUs)" : "")};
-  for (const Section& section : sections) {
+  for (Section& section : sections) {
     if (section.items.empty()) continue;
+    // One more row takes no more room than saying so.
+    if (section.shown + 1 == section.items.size() && section.items.back().size() == 1)
+      ++section.shown;
     lines.insert(lines.end(), {"", paint(Style::kBold, section.heading)});
     for (const auto& item : std::span(section.items).first(section.shown))
       lines.insert(lines.end(), item.begin(), item.end());

@@ -154,7 +154,12 @@ void Catalog::load_block(std::string_view message) {
     source.stored = true;
     stored_bytes_ += kBytesOfEntry * (1 + stored.lines_size());
     for (const pb::Symbols::Line& line : stored.lines()) {
-      source.known[line.number()] = printable(line.text());
+      const std::string text = printable(line.text());
+      std::string& known = source.known.try_emplace(line.number(), text).first->second;
+      if (known == text) continue;
+      known.clear();
+      warnings_.insert(printable(stored.path()) +
+                       " differs between these traces, so some of its lines are not quoted");
     }
   }
 }

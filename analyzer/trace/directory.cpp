@@ -64,6 +64,17 @@ bool search(const fs::path& directory, int nesting, std::set<fs::path>& seen, Co
   return found;
 }
 
+// For one process's folder, whose symbols are in the trace around it.
+void add_symbols_beside(const fs::path& folder, Contents& contents) {
+  std::error_code ignored;
+  for (const fs::path& entry : entries_of(fs::canonical(folder, ignored).parent_path(), ignored)) {
+    if (entry.filename().string().starts_with(kSymbolsPrefix) &&
+        std::ranges::count(contents.symbol_files, entry) == 0) {
+      contents.symbol_files.push_back(entry);
+    }
+  }
+}
+
 }  // namespace
 
 Contents list_traces(const std::vector<std::string>& paths) {
@@ -76,6 +87,10 @@ Contents list_traces(const std::vector<std::string>& paths) {
     }
     if (!error && !fs::is_directory(status)) {
       throw std::runtime_error(fmt::format("{} is a file, and a trace is a directory", path));
+    }
+    if (fs::exists(fs::path(path) / format::kRecordsFile, error) &&
+        fs::exists(fs::path(path) / ".." / format::kRunIdFile, error)) {
+      add_symbols_beside(path, contents);
     }
     std::set<fs::path> seen;
     if (search(path, 0, seen, contents)) continue;

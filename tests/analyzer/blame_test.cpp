@@ -140,6 +140,24 @@ TEST_F(Blaming, StoredSourceLinesOutliveEditsAndOtherFilesAreNeverQuoted) {
   const Sites sites = load().stacks.sites(id);
   EXPECT_EQ(sites.at(0)->source, "x = 1");
   EXPECT_EQ(sites.at(1)->source, "");
+
+  scratch.write("run-id", "a\n");
+  const Job alone = load_job({job.processes.at(0)->folder});
+  EXPECT_EQ(alone.processes.at(0)->stacks.sites(id).at(0)->source, "x = 1");
+}
+
+TEST_F(Blaming, ALineOnWhichTwoTracesDisagreeIsNotQuoted) {
+  const Scratch traces;
+  uint32_t id = 0;
+  for (const std::string name : {"before", "after"}) {
+    TraceBuilder run(name.size());
+    id = run.stack({{{scratch.write("job.py", name + "()\n"), 1}}});
+    run.write(traces / name);
+    store_symbols(load_job({traces / name}), traces / name);
+  }
+  const Job both = load_job({traces / "before", traces / "after"});
+  EXPECT_EQ(both.processes.at(0)->stacks.sites(id).at(0)->source, "");
+  EXPECT_THAT(both.warnings(), testing::Contains(HasSubstr("differs between these traces")));
 }
 
 TEST(Arguments, AreReadAsPeopleTypeThem) {

@@ -178,9 +178,8 @@ TEST_F(Story, ALeakItsRetriesAndAnEmptyGpuAreOneProblem) {
   }
   refuse(256 * kMiB);
   ASSERT_THAT(kinds_told(), ElementsAre("oom"));
-  EXPECT_THAT(findings[0].sequel,
-              ElementsAre(HasSubstr("train.py:2: Memory grows by 240 MiB"),
-                          HasSubstr("GPU 1 stayed empty"), HasSubstr("train.py:9: 3 requests")));
+  EXPECT_THAT(findings[0].sequel, ElementsAre(HasSubstr("train.py:2: Memory grows by 240 MiB"),
+                                              HasSubstr("train.py:9: 3 requests")));
   EXPECT_THAT(findings[0].fix, HasSubstr("at /job/train.py:2, find what keeps"));
 
   const auto run = [&](const Arguments& words) {
@@ -194,6 +193,19 @@ TEST_F(Story, ALeakItsRetriesAndAnEmptyGpuAreOneProblem) {
   const Scratch rules;
   EXPECT_THAT(run({"report", "--suppress", rules.write("rules", "oom")}),
               HasSubstr("error  Memory grows"));
+}
+
+TEST_F(Story, EachLeakInAModelIsFixedAtItsCaller) {
+  for (int step = 0; step < 62; ++step) {
+    for (const uint32_t number : {26, 43}) {
+      allocate(model_call(number, {{"/job/model.py", number + 100, "forward"}}), 120 * kMiB);
+    }
+    train(1);
+  }
+  refuse(2 * kGiB);
+  ASSERT_THAT(kinds_told(), ElementsAre("oom"));
+  EXPECT_THAT(findings[0].sequel.at(0), HasSubstr("model.py:126, called from /job/train.py:26: "));
+  EXPECT_THAT(findings[0].fix, HasSubstr("at /job/train.py:26"));
 }
 
 TEST_F(Story, ALeakThatDidNotCauseTheFailureStandsAlone) {

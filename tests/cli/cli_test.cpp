@@ -116,6 +116,16 @@ TEST_F(Cli, AMistakenOptionIsGivenItsRightForm) {
   }
 }
 
+TEST_F(Cli, AMistakenCommandIsGivenItsRightForm) {
+  const Result unknown = scratch.run({vramtrace(), "python", "train.py"});
+  EXPECT_EQ(unknown.status, 2);
+  EXPECT_THAT(unknown.err, AllOf(HasSubstr("no command 'python'"), HasSubstr("run, report")));
+  EXPECT_THAT(scratch.run({vramtrace(), "help"}).out, HasSubstr("doctor"));
+  EXPECT_THAT(scratch.run({vramtrace(), "help", "report"}).out, HasSubstr("--html"));
+  scratch.write("train.py", "");
+  EXPECT_THAT(run({"train.py"}).err, HasSubstr("write python train.py"));
+}
+
 TEST_F(Cli, RunForwardsSignalsToTheJob) {
   for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) {
     fs::remove_all(scratch / "trace");
