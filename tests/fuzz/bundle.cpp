@@ -21,7 +21,7 @@ constexpr std::array kBundleFiles = {"a/records",  "a/ring",     "a/events-1", "
                                      "b/events-2", "b/events-3", "symbols-0"};
 constexpr uint8_t kFilesOfProcess = 5;
 constexpr size_t kBlocksOfFile = 3;
-constexpr size_t kRingBytes = 65 * sizeof(ring::Slot);
+constexpr ring::Header kSmallRing = {.slots = 64};
 
 struct PartHeader {
   uint32_t size : 24;
@@ -32,7 +32,10 @@ struct PartHeader {
 void pack_file(const fs::path& path, uint8_t file, Bundle& bundle) {
   if (path.filename() == format::kRingFile) {
     if (!exists(path)) return;
-    bundle.push_back({file, Part::kRaw, ring::snapshot(path).substr(0, kRingBytes)});
+    std::string bytes = ring::snapshot(path);
+    bytes.resize(sizeof kSmallRing + kSmallRing.slots * sizeof(ring::Slot));
+    std::memcpy(bytes.data(), &kSmallRing, sizeof kSmallRing);
+    bundle.push_back({file, Part::kRaw, std::move(bytes)});
     return;
   }
   const bool is_segment = path.filename().string().starts_with(format::kSegmentPrefix);

@@ -88,8 +88,11 @@ class Page : public testing::Test {
     };
     const std::string light = background();
     const std::string picture = browser.evaluate(kPixels);
+    // The page's own listener is older, so it has run by the time this one does.
+    browser.evaluate(R"(void (globalThis.system = matchMedia("(prefers-color-scheme: dark)"),
+        globalThis.changed = new Promise((done) => system.onchange = () => done())))");
     browser.prefer_dark();
-    browser.evaluate("new Promise(requestAnimationFrame)");
+    browser.evaluate("changed");
     EXPECT_NE(background(), light);
     EXPECT_TRUE(browser.evaluate(kPixels) != picture);
     browser.click("#theme");
