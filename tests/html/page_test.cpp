@@ -88,11 +88,11 @@ class Page : public testing::Test {
     };
     const std::string light = background();
     const std::string picture = browser.evaluate(kPixels);
-    // The page's own listener is older, so it has run by the time this one does.
-    browser.evaluate(R"(void (globalThis.system = matchMedia("(prefers-color-scheme: dark)"),
-        globalThis.changed = new Promise((done) => system.onchange = () => done())))");
     browser.prefer_dark();
-    browser.evaluate("changed");
+    // The page hears of it a few frames later.
+    for (int frame = 0; frame < 600 && background() == light; ++frame) {
+      browser.evaluate("new Promise(requestAnimationFrame)");
+    }
     EXPECT_NE(background(), light);
     EXPECT_TRUE(browser.evaluate(kPixels) != picture);
     browser.click("#theme");
