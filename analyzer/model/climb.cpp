@@ -89,7 +89,9 @@ class Judge {
   static bool sweeps_sizes(const Holder& holder) {
     const std::vector<ledger::Span>& spans = holder.history;
     const size_t third = spans.size() / 3;
-    const uint64_t early = less_or_zero(spans[third].floor, spans.front().floor);
+    // The first turn also takes the libraries' workspaces.
+    const size_t first = spans.size() / 8;
+    const uint64_t early = less_or_zero(spans[first + third].floor, spans[first].floor);
     const uint64_t late = less_or_zero(spans.back().floor, spans[spans.size() - 1 - third].floor);
     return early > 0 && std::max(early, late) >= 2 * std::min(early, late);
   }
