@@ -22,7 +22,7 @@ constexpr pid_t kNoSender = -1;
 // `pkill -f` must pick the witness when it picks the job, and not when it picks only the launcher.
 void keep_only_in_title(const Command& command) {
   constexpr std::string_view kTitle = "(witness)";
-  prctl(PR_SET_NAME, kTitle.data());
+  prctl(PR_SET_NAME, std::string(kTitle).c_str());
   std::ifstream file("/proc/self/cmdline");
   const std::string title(std::istreambuf_iterator<char>(file), {});
   std::string words;
