@@ -1,5 +1,6 @@
 // The step, and the findings that are counted in steps: stall, churn and idle-cache.
 #include "analyzer/model/loop.h"
+#include "analyzer/model/numbers.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {
@@ -79,6 +80,13 @@ TEST_F(Pace, TheGapAfterStartUpIsNoPartOfAStall) {
   EXPECT_EQ(findings[0].figures.at("gaps"), 20);
   EXPECT_THAT(findings[0].details.at(0), testing::HasSubstr("about 40 ms, 20 times"));
   EXPECT_EQ(findings[0].other_sites.at(0)->line, 11);
+}
+
+TEST(Numbers, AFigureThatDoesNotFitBecomesTheNearestThatDoes) {
+  EXPECT_EQ(to_count(2.9), 2);
+  EXPECT_EQ(to_count(1.8e23), UINT64_MAX);
+  EXPECT_EQ(to_count(-1), 0);
+  EXPECT_EQ(to_count(std::numeric_limits<double>::quiet_NaN()), 0);
 }
 
 TEST_F(Pace, WithoutBackwardTheStepIsWhatMostLinesAgreeOn) {
