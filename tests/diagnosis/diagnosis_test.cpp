@@ -18,10 +18,7 @@ constexpr int64_t kMiB = 1 << 20;
 class TorchDiagnosis : public testing::Test {
  protected:
   Result record(const std::string& trace, const std::string& script, const Arguments& machine,
-                Environment environment = {}) const {
-    // The witness also keeps PyTorch from aborting when a script ends right after backward().
-    environment.insert(environment.end(), {"PYTHONPATH", source_path("tests/samples/witness")});
-    environment.insert(environment.end(), {"WITNESS_DIRECTORY", witnesses.path()});
+                const Environment& environment = {}) const {
     Result result = scratch.run(Arguments{vramtrace(), "simulate"} + machine +
                                     Arguments{"--", vramtrace(), "run", "-o", trace, "--",
                                               torch_python(), source_path(script)},
@@ -31,7 +28,6 @@ class TorchDiagnosis : public testing::Test {
   }
 
   Scratch scratch;
-  Scratch witnesses;
 };
 
 TEST_F(TorchDiagnosis, SplitsTensorsAsTheModelImpliesAndFindsTheStep) {

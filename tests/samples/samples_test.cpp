@@ -58,16 +58,15 @@ class SampleRun {
       fs::create_directory_symlink(build_path("samples/" + variant.linkage),
                                    scratch_ / "build/samples/shared");
     }
-    result = scratch_.run({"sh", "-c", std::move(command)},
-                          {{"PATH", path + std::getenv("PATH")},
-                           {"PYTHONPATH", source_path("tests/samples/witness")},
-                           {"WITNESS_DIRECTORY", witnesses_.path()},
-                           {"GLOO_SOCKET_IFNAME", "lo"},
-                           {"NCCL_SOCKET_IFNAME", "lo"},
-                           {"HF_HUB_DISABLE_TELEMETRY", "1"},
-                           {"HF_HUB_OFFLINE", "1"},
-                           {"OMP_NUM_THREADS", "1"},
-                           {"VRAMTRACE_RUN_ID", "sample"}});
+    result =
+        scratch_.run({"sh", "-c", std::move(command)}, {{"PATH", path + std::getenv("PATH")},
+                                                        {"WITNESS_DIRECTORY", witnesses_.path()},
+                                                        {"GLOO_SOCKET_IFNAME", "lo"},
+                                                        {"NCCL_SOCKET_IFNAME", "lo"},
+                                                        {"HF_HUB_DISABLE_TELEMETRY", "1"},
+                                                        {"HF_HUB_OFFLINE", "1"},
+                                                        {"OMP_NUM_THREADS", "1"},
+                                                        {"VRAMTRACE_RUN_ID", "sample"}});
   }
 
   void read_report() {

@@ -53,6 +53,7 @@ Result Scratch::run(const Arguments& command, const Environment& environment) co
     redirect(STDOUT_FILENO, streams / "out", O_WRONLY | O_CREAT | O_APPEND);
     redirect(STDERR_FILENO, streams / "err", O_WRONLY | O_CREAT | O_APPEND);
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
+    setenv("PYTHONPATH", source_path("tests/samples/witness").c_str(), 1);
     for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
     if (chdir(path_.c_str()) == 0) execvp(argv[0], argv.data());
     perror(argv[0]);

@@ -18,6 +18,8 @@ class ScratchTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.here = Path(folder.name).resolve()
         self.environment = {**os.environ, "TERM": "xterm", "LC_ALL": "C.UTF-8"}
+        self.environment["PYTHONPATH"] = str(Path(__file__).parents[1] / "samples/witness")
+        self.environment["PYTHONDONTWRITEBYTECODE"] = "1"
         for name in ("COLUMNS", "NO_COLOR", "TMUX"):
             self.environment.pop(name, None)
 

@@ -1,6 +1,7 @@
 """Writes down PyTorch's own view of each process as it exits, for comparison with the report.
 
 Python imports this at start-up when its folder is on PYTHONPATH, so samples need no test code.
+Every test's jobs have it there, for let_autograd_finish.
 """
 
 import atexit
@@ -46,7 +47,8 @@ def freeze_while_importing(phase, _):
         gc.freeze()
 
 
-gc.callbacks.append(freeze_while_importing)
-atexit.register(testify)
+if "WITNESS_DIRECTORY" in os.environ:
+    gc.callbacks.append(freeze_while_importing)
+    atexit.register(testify)
+    os._exit = testify_and_exit  # multiprocessing's forked children skip atexit.
 atexit.register(let_autograd_finish)
-os._exit = testify_and_exit  # multiprocessing's forked children skip atexit.
