@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import random
 import statistics
 import subprocess
 import time
@@ -55,6 +56,7 @@ class Bench:
     ) -> list[dict[tuple[str, str], float]]:
         """Each round has a figure for each turn, which is a worker's name and a workload."""
         rounds = []
+        shuffler = random.Random(0)
         for _ in range(self.generations):
             with contextlib.ExitStack() as stack:
                 ask = {
@@ -62,7 +64,8 @@ class Bench:
                     for name, argv in commands().items()
                 }
                 for number in range(self.rounds + 1):
-                    order = turns if number % 2 else turns[::-1]
+                    # In a fixed order, some worker would always find the caches as it left them.
+                    order = shuffler.sample(turns, len(turns))
                     figures = {(name, workload): ask[name](workload) for name, workload in order}
                     if number > 0:  # The first warms up.
                         rounds.append(figures)

@@ -54,7 +54,7 @@ def dump_snapshot() -> float:
 
 WORKLOADS: Dict[str, Callable[[], float]] = {
     "tensors": tensors,
-    "mlp": lambda: train(mlp, torch.Size((32, 64)), 20),
+    "mlp": lambda: train(mlp, torch.Size((32, 64)), 100),
     "transformer": lambda: train(transformer, torch.Size((8, 32, 128)), 50),
     "snapshot": dump_snapshot,
 }
