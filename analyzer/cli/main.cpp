@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
+#include <filesystem>
 
 #include "analyzer/cli/check.h"
 #include "analyzer/cli/diff.h"
@@ -46,6 +47,7 @@ struct Program {
       const Command before_dashes = subcommand->remaining();
       if (!before_dashes.empty()) {
         if (before_dashes.front().starts_with('-')) refuse_option(before_dashes.front());
+        if (whole_number(before_dashes.front())) refuse_count(*subcommand, before_dashes.front());
         if (has_dashes) command.insert(command.begin(), "--");
         command.insert(command.begin(), before_dashes.begin(), before_dashes.end());
       }
@@ -66,6 +68,12 @@ struct Program {
                                               fmt::format(fmt::runtime(usage), name)));
     }
     throw CLI::ExtrasError({word});
+  }
+
+  [[noreturn]] static void refuse_count(const CLI::App& subcommand, const std::string& word) {
+    throw std::invalid_argument(fmt::format(
+        "{0} is not a command. For that many simulated GPUs: vramtrace {1} {0} -- COMMAND", word,
+        subcommand.get_name() == "run" ? "run --simulate" : "simulate --gpus"));
   }
 
   const CLI::App* find_command(const std::string& name) const {
@@ -175,7 +183,13 @@ void add_report(Program& program) {
   app->add_option("TRACE", options->traces, "Trace directories; several are merged")->required();
   app->add_flag("--json", options->json, "Print JSON");
   app->add_option("--html", options->html, "Also write a page with timelines and flame graphs")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check([](const std::string& path) {
+        std::error_code ignored;
+        return std::filesystem::is_directory(path, ignored)
+                   ? path + " is a directory. Name the page too: report TRACE --html FILE"
+                   : "";
+      });
   app->add_option("--at", options->at, "The moment to account for (peak)")
       ->type_name("peak|end|TIME");
   add_judging(app, options->judging, options->user_code);

@@ -126,6 +126,21 @@ TEST_F(Cli, AMistakenCommandIsGivenItsRightForm) {
   EXPECT_THAT(run({"train.py"}).err, HasSubstr("write python train.py"));
 }
 
+TEST_F(Cli, AWordInTheWrongPlaceIsGivenItsOption) {
+  fs::create_directory(scratch / "recorded");
+  const auto refusal = [&](std::vector<std::string> words) {
+    words.insert(words.begin(), vramtrace());
+    const Result result = scratch.run(words);
+    EXPECT_EQ(result.status, 2) << result.err;
+    return result.err;
+  };
+  EXPECT_THAT(refusal({"simulate", "2", "--", "true"}), HasSubstr("simulate --gpus 2"));
+  EXPECT_THAT(refusal({"run", "2", "true"}), HasSubstr("run --simulate 2"));
+  EXPECT_THAT(refusal({"report", "--html", "recorded"}), HasSubstr("recorded is a directory"));
+  // After the dashes, any word is a program.
+  EXPECT_EQ(scratch.run({vramtrace(), "simulate", "--", "2"}).status, 127);
+}
+
 TEST_F(Cli, RunForwardsSignalsToTheJob) {
   for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) {
     fs::remove_all(scratch / "trace");
