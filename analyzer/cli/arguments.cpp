@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
 #include <map>
-#include <sstream>
 #include <stdexcept>
 
 #include "analyzer/model/wording.h"
@@ -93,12 +93,10 @@ std::set<uint32_t> gpus_argument(const std::string& option, const std::string& t
 }
 
 std::vector<std::string> list_argument(const std::string& option, const std::string& text) {
-  std::vector<std::string> items;
-  std::istringstream stream(text + ",");
-  for (std::string item; std::getline(stream, item, ',');) {
-    if (trim(item).empty()) refuse(option, text, "an item of the list is empty");
-    items.emplace_back(trim(item));
-  }
+  // The added comma makes an empty last item show.
+  std::vector<std::string> items = split_at_commas(text + ",");
+  if (std::ranges::any_of(items, &std::string::empty))
+    refuse(option, text, "an item of the list is empty");
   return items;
 }
 

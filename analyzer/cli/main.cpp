@@ -76,15 +76,10 @@ struct Program {
         subcommand.get_name() == "run" ? "run --simulate" : "simulate --gpus"));
   }
 
-  const CLI::App* find_command(const std::string& name) const {
-    const auto found =
-        app.get_subcommands([&](const CLI::App* one) { return one->get_name() == name; });
-    return found.empty() ? nullptr : found.front();
-  }
-
-  [[noreturn]] void refuse_command(const std::string& word) const {
+  void require_command(const std::string& word) const {
     std::string names;
     for (const CLI::App* one : app.get_subcommands({})) {
+      if (one->get_name() == word) return;
       names += (names.empty() ? "" : ", ") + one->get_name();
     }
     throw std::invalid_argument(fmt::format(
@@ -98,8 +93,7 @@ struct Program {
       if (count > 2) reversed.emplace_back(words[2]);
       return app.parse(reversed);
     }
-    if (count > 1 && words[1][0] != '-' && find_command(words[1]) == nullptr)
-      refuse_command(words[1]);
+    if (count > 1 && words[1][0] != '-') require_command(words[1]);
     char** const end = words + count;
     const bool launches = count > 1 && is_any(words[1], {"run", "simulate"});
     char** const dashes = launches ? std::find(words, end, std::string_view("--")) : end;
