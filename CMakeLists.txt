@@ -3,7 +3,7 @@ project(vramtrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(VRAMTRACE_WERROR "Treat compiler warnings as errors" OFF)
 option(VRAMTRACE_TESTS "Build the samples, tests and benchmarks" ON)
-option(VRAMTRACE_UNITY "Compile each folder as one unit: faster from clean, slower after an edit" ON)
+option(VRAMTRACE_UNITY "Compile each folder as one unit: faster from clean, slower after an edit" OFF)
 set(VRAMTRACE_SANITIZE "" CACHE STRING "Sanitizers for all but the simulator, as in address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -5,8 +5,8 @@ find_package(ZLIB REQUIRED)
 find_library(DW_LIBRARY dw REQUIRED)
 find_library(ELF_LIBRARY elf REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp reports/html/*.cpp reports/export/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/cli/main\\.cpp$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/cli/(main\\.cpp$|doctor/probes/)")
 add_library(vramtrace_analyzer STATIC ${sources})
 target_link_libraries(vramtrace_analyzer
   PUBLIC vramtrace_proto fmt::fmt
@@ -26,4 +26,11 @@ target_compile_definitions(vramtrace PRIVATE VRAMTRACE_VERSION="${PROJECT_VERSIO
 target_compile_options(vramtrace PRIVATE -O0)
 target_link_libraries(vramtrace PRIVATE vramtrace_analyzer CLI11::CLI11)
 
-add_subdirectory(cli/probes)
+file(GLOB_RECURSE code CONFIGURE_DEPENDS *.cpp *.h)
+add_custom_command(OUTPUT layers.checked DEPENDS ${code} check_layers.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch layers.checked)
+add_custom_target(analyzer_layers DEPENDS layers.checked)
+add_dependencies(vramtrace analyzer_layers)
+
+add_subdirectory(cli/doctor/probes)

@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB hook_sources CONFIGURE_DEPENDS hooks/*.cpp)
+file(GLOB hook_sources CONFIGURE_DEPENDS api/*.cpp frameworks/*.cpp hooks/*.cpp)
 list(REMOVE_ITEM sources ${hook_sources})
 
 # Everything but the hooks, which a unit test could not link without being hooked.

@@ -29,7 +29,9 @@ enum class Op : uint8_t {
   // The thread waited for the GPU for `duration_us`: a synchronise (Work::kSync) or a copy to or
   // from the host that blocks (Work::kCopy). Every wait is written.
   kWait = 7,
-  // This call gave the GPU its first Work in `duration_us`, which is 5 ms or more.
+  // This call gave the GPU its first Work in `duration_us`, which is 5 ms or more. For one
+  // over 20 ms, `amount` is how many of those microseconds the thread may have spent waiting for a
+  // processor.
   kGap = 8,
   // `amount` calls of Work since the last such event, kUse and kGap calls included. Written every
   // second and at the end, with no stack.
@@ -38,6 +40,26 @@ enum class Op : uint8_t {
   kSample = 10,
   // The job is over. The frees that follow are the interpreter's and the runtime's clean-up.
   kShutdown = 11,
+  // The job reached a Mark. It belongs to no device.
+  kMark = 12,
+};
+
+enum class Mark : uint8_t {
+  kBackward = 0,  // A backward() begins. Not a nested one, and not autograd.grad().
+  kBackwardEnd = 1,
+  // A model is called from outside every other. `address` is the instance's, which a later one may
+  // reuse, and `amount` a string with its class.
+  kModelCall = 2,
+  kStep = 3,   // The job says that it has done a step.
+  kScope = 4,  // The job enters a part of its work, whose name is the string `amount`.
+  kScopeEnd = 5,
+};
+
+// How the calling thread was running.
+enum Flag : uint8_t {
+  kNoGradients = 1,  // A tensor's kAlloc, and kModelCall: as under torch.no_grad().
+  kAutocast = 2,     // kModelCall.
+  kCollecting = 4,   // A tensor's kFree: Python's cycle collector was running.
 };
 
 enum class Memory : uint8_t {
@@ -79,10 +101,12 @@ struct Event {
   Op op = Op::kAlloc;
   uint8_t detail = 0;
   uint16_t device = 0;
+  uint64_t flags = 0;  // Of Flag.
 
   Memory memory() const { return static_cast<Memory>(detail); }
   Work work() const { return static_cast<Work>(detail); }
   Metric metric() const { return static_cast<Metric>(detail); }
+  Mark mark() const { return static_cast<Mark>(detail); }
 
   bool operator==(const Event&) const = default;
 };

@@ -27,6 +27,15 @@ enum Field : protozero::pbf_tag_type {
   kDuration,
 };
 
+// Format 1 had four bits for the op and four for the detail. Their high halves and the flags lie
+// above its fields, so one reading serves both formats and the usual code stays one byte.
+uint64_t code_of(const Event& event) {
+  const auto op = static_cast<uint64_t>(event.op);
+  const uint64_t detail = event.detail;
+  return (op & 0xF) | (detail & 0xF) << 4 | uint64_t{event.device} << 8 | (op >> 4) << 16 |
+         (detail >> 4) << 20 | event.flags << 24;
+}
+
 // Reads a packed column one value at a time.
 class Column {
  public:
@@ -66,7 +75,8 @@ uint64_t decode(std::string_view message, std::vector<Event>& events) {
   for (Event& event : events) {
     const uint64_t code = columns[kCode].next();
     const uint64_t stack = columns[kStack].next();
-    if (code >> 8 >= format::kMaxDevices || stack > format::kMaxId) {
+    const auto device = static_cast<uint8_t>(code >> 8);
+    if (device >= format::kMaxDevices || stack > format::kMaxId) {
       throw std::runtime_error("an event's device or stack is out of range");
     }
     time_us += columns[kTime].next();
@@ -76,9 +86,10 @@ uint64_t decode(std::string_view message, std::vector<Event>& events) {
              .duration_us = static_cast<uint32_t>(columns[kDuration].next()),
              .stack = static_cast<uint32_t>(stack),
              .thread = static_cast<uint32_t>(columns[kThread].next()),
-             .op = static_cast<Op>(code & 0xF),
-             .detail = static_cast<uint8_t>(code >> 4 & 0xF),
-             .device = static_cast<uint16_t>(code >> 8)};
+             .op = static_cast<Op>((code & 0xF) | (code >> 12 & 0xF0)),
+             .detail = static_cast<uint8_t>((code >> 4 & 0xF) | (code >> 16 & 0xF0)),
+             .device = device,
+             .flags = code >> 24};
   }
   return end_slot;
 }
@@ -96,9 +107,7 @@ void encode_events(std::span<const Event> events, uint64_t end_slot, std::string
     for (const Event& event : events) end += protozero::add_varint_to_buffer(end, value_of(event));
     writer.add_bytes(field, packed.data(), end - packed.data());
   };
-  add_column(kCode, [](const Event& event) {
-    return static_cast<uint32_t>(event.op) | event.detail << 4U | event.device << 8U;
-  });
+  add_column(kCode, code_of);
   add_column(kTime, [previous = uint64_t{0}](const Event& event) mutable {
     const uint64_t now = event.time_ns / 1000;
     return now - std::exchange(previous, now);

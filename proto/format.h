@@ -7,7 +7,7 @@
 
 namespace vramtrace::format {
 
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 
 // A trace is a directory with this file, which holds the run id, and a folder for each process.
 inline constexpr std::string_view kRunIdFile = "run-id";

@@ -147,6 +147,7 @@ bool BlockReader::read_header() {
                               std::to_string(format::kVersion) + ": upgrade vramtrace");
   } else {
     offset_ = sizeof header;
+    version_ = header.version;
   }
   return offset_ != 0;
 }

@@ -54,6 +54,7 @@ class BlockReader {
   // growing file can be followed.
   std::optional<Block> next();
 
+  uint32_t version() const { return version_; }  // Of the format, once a block has been read.
   State state() const { return state_; }
   uint64_t whole_bytes() const { return offset_; }
   // The cause, when the state is not kGood.
@@ -67,6 +68,7 @@ class BlockReader {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   std::unique_ptr<ZSTD_DCtx_s, size_t (*)(ZSTD_DCtx_s*)> context_;
   uint64_t offset_ = 0;  // Of the first byte that is not yet part of a whole block.
+  uint32_t version_ = 0;
   State state_ = State::kGood;
   std::string problem_;
   std::string stored_;

@@ -1,4 +1,4 @@
-// The ledger: events in; live blocks, totals per stack, history and the peak out.
+// The ledger: events in; live blocks, totals by stack, steps, lifetimes and the peak out.
 //
 // The recorder keeps one to write checkpoints, and the analyzer one to read the trace. Its memory
 // does not grow with the length of the run, and every finding rests on it, so a trace whose old
@@ -21,6 +21,9 @@ class Ledger {
   // Takes any event: unknown kinds and frees of unknown blocks are only counted.
   void apply(const Event& event);
 
+  // For a mark that the analyzer infers, and that is no event of the trace.
+  void add_mark(const Event& mark);
+
   // A pb::Checkpoint.
   std::string checkpoint() const;
   // Throws std::runtime_error when the message is malformed or over a limit.
@@ -30,19 +33,27 @@ class Ledger {
   // In no particular order.
   std::vector<ledger::Block> live_blocks() const;
 
-  // What the holder had at its device's peak.
-  ledger::Amount at_peak(const ledger::Holder& holder) const;
+  // What the stack had at its device's peak.
+  ledger::Amount at_peak(const ledger::StackTotals& totals) const;
   // The end is the moment of kShutdown, before the clean-up; without one, it is now.
-  ledger::Amount at_end(const ledger::Holder& holder) const;
+  ledger::Amount at_end(const ledger::StackTotals& totals) const;
   const ledger::Balance& end_balance(uint16_t device) const;
 
  private:
   struct BlockEntry {
     uint64_t key = 0;  // The address.
     uint32_t group = 0;
-    uint32_t holder = 0;
+    uint32_t totals = 0;
     uint64_t bytes = 0;
-    uint64_t birth_ns = 0;
+    ledger::Moment birth;
+    uint32_t number = 0;
+
+    ledger::Block block() const { return {totals, number, key, bytes, birth}; }
+  };
+  struct PartialLoss {
+    ledger::Amount amount;
+    const ledger::FreedBlock* oldest = nullptr;
+    const ledger::FreedBlock* newest = nullptr;
   };
   struct IndexEntry {
     uint64_t key = 0;
@@ -60,7 +71,9 @@ class Ledger {
 
   void allocate(const Event& event);
   void free(const Event& event);
-  void release(BlockEntry* block, uint32_t stack, uint32_t thread);
+  void release(BlockEntry* block, const Event& free);
+  void end_release();
+  void add_losses();
   void change_context(const Event& event);
   void count_work(const Event& event);
   void sample(const Event& event);
@@ -71,16 +84,17 @@ class Ledger {
   void follow_thread(const Event& event);
   uint32_t stack_before_gap(const Event& event) const;
   void add_call(const Event& event, uint32_t previous = 0);
-  uint32_t holder_index(uint32_t stack, uint16_t device, Memory memory);
-  void save_before_change(ledger::Holder& holder);
+  uint32_t totals_index(uint32_t stack, uint16_t device, Memory memory);
+  void save_before_change(ledger::StackTotals& totals);
   ledger::Point& mark_timeline(ledger::Device& device);
   void rebuild_indexes(const std::vector<ledger::Block>& blocks);
 
   ledger::State state_;
   ledger::FlatMap<BlockEntry> blocks_;
-  ledger::FlatMap<IndexEntry> holder_indexes_;
+  ledger::FlatMap<IndexEntry> totals_indexes_;
   ledger::FlatMap<IndexEntry> call_indexes_;
-  bool awaiting_retry_ = false;  // Some entry of `failures` may be.
+  std::vector<PartialLoss> losses_;  // By stack, and empty outside add_losses.
+  bool awaiting_retry_ = false;      // Some entry of `failures` may be.
 };
 
 }  // namespace vramtrace

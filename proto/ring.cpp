@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstddef>
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -16,8 +17,17 @@ namespace {
 
 uint64_t number_of(const Slot& slot) { return slot.stamp >> 8; }
 
-// The stamped slots, oldest first.
-std::vector<Slot> stamped_slots(std::string_view file) {
+// In format 1 the payload also had the checksum's bytes, and an event ended before its flags.
+struct Contents {
+  size_t payload_bytes() const { return kPayloadBytes + (is_format_1 ? sizeof(uint32_t) : 0); }
+  size_t event_bytes() const { return is_format_1 ? offsetof(Event, flags) : sizeof(Event); }
+
+  bool is_format_1 = false;
+  std::vector<Slot> slots;  // Those that are stamped and whole, oldest first.
+  size_t damaged = 0;
+};
+
+Contents contents_of(std::string_view file) {
   Header header;
   if (file.size() < sizeof header) throw std::runtime_error("its header is cut short");
   std::memcpy(&header, file.data(), sizeof header);
@@ -26,29 +36,36 @@ std::vector<Slot> stamped_slots(std::string_view file) {
   }
   if (header.version > format::kVersion) throw std::runtime_error("it has a newer format version");
 
-  std::vector<Slot> slots;
+  Contents contents{.is_format_1 = header.version == 1};
   const size_t present = std::min<size_t>(header.slots, file.size() / sizeof(Slot) - 1);
   for (size_t place = 0; place < present; ++place) {
     Slot slot;
     std::memcpy(&slot, file.data() + (place + 1) * sizeof slot, sizeof slot);
-    if (slot.stamp != 0 && number_of(slot) % header.slots == place) slots.push_back(slot);
+    if (slot.stamp == 0) continue;
+    if (number_of(slot) % header.slots == place &&
+        (contents.is_format_1 || slot.checksum == checksum(slot.stamp, slot.payload))) {
+      contents.slots.push_back(slot);
+    } else {
+      ++contents.damaged;
+    }
   }
-  std::sort(slots.begin(), slots.end(),
-            [](const Slot& left, const Slot& right) { return left.stamp < right.stamp; });
-  return slots;
+  std::ranges::sort(contents.slots, {}, &Slot::stamp);
+  return contents;
 }
 
-void read_record(const std::vector<Slot>& slots, size_t first, const Visitor& visitor) {
+void read_record(const Contents& contents, size_t first, const Visitor& visitor) {
+  const std::vector<Slot>& slots = contents.slots;
   uint32_t size = 0;
   std::memcpy(&size, slots[first].payload.data(), sizeof size);
   const uint64_t number = number_of(slots[first]);
-  const size_t count = slots_for_record(size);
+  const size_t count = slots_for_record(size, contents.payload_bytes());
   if (count > slots.size() - first) return;
   std::string bytes;
   for (size_t part = 0; part < count; ++part) {
     const Slot& slot = slots[first + part];
     if (part > 0 && slot.stamp != stamp(number + part, Content::kRecordRest)) return;
-    bytes.append(slot.payload.data(), kPayloadBytes);
+    bytes.append(reinterpret_cast<const char*>(&slot) + sizeof slot.stamp,
+                 contents.payload_bytes());
   }
   visitor.record(number, std::string_view(bytes).substr(sizeof size, size));
 }
@@ -56,19 +73,24 @@ void read_record(const std::vector<Slot>& slots, size_t first, const Visitor& vi
 }  // namespace
 
 void read(std::string_view file, const Visitor& visitor) {
-  const std::vector<Slot> slots = stamped_slots(file);
+  const Contents contents = contents_of(file);
+  const std::vector<Slot>& slots = contents.slots;
   for (size_t at = 0; at < slots.size(); ++at) {
     const auto content = static_cast<Content>(slots[at].stamp & 0xFF);
     if (content == Content::kRecordStart) {
-      read_record(slots, at, visitor);
+      read_record(contents, at, visitor);
     } else if (content == Content::kEvent) {
       Event event;
-      std::memcpy(&event, slots[at].payload.data(), sizeof event);
+      std::memcpy(static_cast<void*>(&event), slots[at].payload.data(), contents.event_bytes());
       event.time_ns -= event.time_ns % 1000;
       if (event.device < format::kMaxDevices && event.stack <= format::kMaxId) {
         visitor.event(number_of(slots[at]), event);
       }
     }
+  }
+  if (contents.damaged > 0) {
+    throw std::runtime_error("the checksum fails in " + std::to_string(contents.damaged) +
+                             " of its slots");
   }
 }
 

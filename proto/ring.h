@@ -5,8 +5,10 @@
 // the stamped slots are in the page cache.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -22,11 +24,13 @@ enum class Content : uint8_t {
   kRecordRest = 3,
 };
 
-inline constexpr size_t kPayloadBytes = 56;
+inline constexpr size_t kPayloadBytes = 52;
 
+// A writer clears the stamp before it changes the rest, so every stamped slot is whole.
 struct Slot {
   uint64_t stamp;
   std::array<char, kPayloadBytes> payload;
+  uint32_t checksum;
 };
 
 // The file is this header and then `slots` slots. Slot number n lies at n % slots.
@@ -36,7 +40,7 @@ struct alignas(64) Header {
   uint32_t slots = 0;
 };
 
-static_assert(sizeof(Slot) == 64 && sizeof(Header) == 64 && sizeof(Event) == 40);
+static_assert(sizeof(Slot) == 64 && sizeof(Header) == 64 && sizeof(Event) == 48);
 
 inline constexpr uint32_t kMaxSlots = 1U << 20;
 
@@ -44,8 +48,21 @@ constexpr uint64_t stamp(uint64_t number, Content content) {
   return number << 8 | static_cast<uint8_t>(content);
 }
 
-constexpr size_t slots_for_record(size_t bytes) {
-  return (sizeof(uint32_t) + bytes + kPayloadBytes - 1) / kPayloadBytes;
+// It runs in every hook, so it is a few multiplications that do not wait for each other.
+inline uint32_t checksum(uint64_t stamp, const std::array<char, kPayloadBytes>& payload) {
+  constexpr uint64_t kFactor = 0x9E3779B97F4A7C15U;
+  uint64_t sum = stamp * kFactor;
+#pragma GCC unroll 7
+  for (size_t at = 0; at < kPayloadBytes; at += 8) {
+    uint64_t word = 0;
+    std::memcpy(&word, payload.data() + at, std::min<size_t>(8, kPayloadBytes - at));
+    sum += word * (kFactor * (2 * at + 3));
+  }
+  return static_cast<uint32_t>(sum ^ sum >> 32);
+}
+
+constexpr size_t slots_for_record(size_t bytes, size_t payload_bytes = kPayloadBytes) {
+  return (sizeof(uint32_t) + bytes + payload_bytes - 1) / payload_bytes;
 }
 
 struct Visitor {
@@ -56,7 +73,8 @@ struct Visitor {
 // Passes on every complete entry of a ring file, in order. The caller skips those before the
 // `end_slot` of the last block that it read, and keeps the events' times from decreasing.
 // Take the copy of a live process's ring before reading its other files, or entries that move from
-// one to the other in between are missed. Throws std::runtime_error when `file` is no ring.
+// one to the other in between are missed. Throws std::runtime_error when `file` is no ring, or
+// after passing on the rest when a slot fails its checksum.
 void read(std::string_view file, const Visitor& visitor);
 
 // For a file that read() has accepted.

@@ -9,8 +9,8 @@
 #include <map>
 #include <stdexcept>
 
-#include "analyzer/model/wording.h"
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
 #include "proto/quantity.h"
 
 namespace vramtrace {

@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/findings/suppressions.h"
-#include "analyzer/model/wording.h"
+#include "analyzer/reports/phrases.h"
 #include "analyzer/reports/report.h"
 
 namespace vramtrace {
@@ -57,7 +59,7 @@ std::optional<std::string> describe_excess(const Job& job, uint64_t limit) {
   size_t count = 0;
   for (const auto& process : job.processes) {
     for (const GpuUse& use : process->gpus) {
-      const uint64_t bytes = highest_total(process->ledger, use.gpu.ordinal).bytes;
+      const uint64_t bytes = use.highest.bytes;
       if (bytes <= limit) continue;
       ++count;
       if (bytes <= peak) continue;
@@ -102,6 +104,12 @@ int check_command(const CheckOptions& options) {
     reasons.push_back(fmt::format("{} at {}", finding.kind, format_place(finding.blame.site)));
   }
   if (const auto excess = describe_excess(job, limit)) reasons.push_back(*excess);
+
+  // Such a job's peak and findings say nothing of the work that it was to do.
+  if (const auto failure = failure_of(job);
+      reasons.empty() && failure && failure->is_before_first_step) {
+    reasons.push_back(describe_failure(job, *failure));
+  }
 
   std::string verdict = reasons.empty() ? "\ncheck passed\n" : "\n";
   for (const std::string& reason : reasons) verdict += fmt::format("check failed: {}\n", reason);

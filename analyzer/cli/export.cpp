@@ -8,10 +8,10 @@
 #include <csignal>
 #include <stdexcept>
 
+#include "analyzer/base/words.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
-#include "analyzer/model/wording.h"
 #include "analyzer/reports/export/export.h"
 
 namespace vramtrace {

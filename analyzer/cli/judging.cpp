@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "analyzer/base/words.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/findings/suppressions.h"
-#include "analyzer/model/wording.h"
 #include "analyzer/reports/report.h"
 
 namespace vramtrace {

@@ -6,16 +6,16 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "analyzer/base/strings.h"
 #include "analyzer/cli/check.h"
 #include "analyzer/cli/diff.h"
-#include "analyzer/cli/doctor.h"
+#include "analyzer/cli/doctor/doctor.h"
 #include "analyzer/cli/export.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/report.h"
 #include "analyzer/cli/run.h"
 #include "analyzer/cli/simulate.h"
 #include "analyzer/cli/top.h"
-#include "analyzer/trace/text.h"
 
 namespace vramtrace {
 

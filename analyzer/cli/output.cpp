@@ -7,7 +7,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
 
 namespace vramtrace {
 

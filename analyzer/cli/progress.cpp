@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "analyzer/reports/page.h"
+#include "analyzer/reports/terminal/layout.h"
 
 namespace vramtrace {
 

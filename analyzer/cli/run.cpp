@@ -9,13 +9,13 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "analyzer/base/strings.h"
 #include "analyzer/cli/arguments.h"
-#include "analyzer/cli/claim.h"
+#include "analyzer/cli/launch/output_directory.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/cli/simulate.h"
 #include "analyzer/reports/report.h"
-#include "analyzer/trace/text.h"
 #include "proto/settings.h"
 
 namespace vramtrace {
@@ -54,13 +54,16 @@ bool is_later_task() {
 // If every task read and printed the whole job, the work would grow with the square of the ranks.
 // A later one looks after its own host, and speaks only if it failed by itself: its launcher is
 // about to kill the first.
-void finish_trace(RunOptions options, const std::string& directory, int status) {
+void finish_trace(RunOptions options, const std::string& directory, const Ending& ending) {
+  const int status = ending.status;
   LoadOptions loading;
   if (utsname system = {}; is_later_task() && uname(&system) == 0) {
     loading.host = system.nodename;
     options.no_report |= status == 0 || status > 128;
   }
-  const Job job = load_with_progress({directory}, loading);
+  Job job = load_with_progress({directory}, loading);
+  job.statuses.push_back({status, ending.signal});
+  if (!job.processes.empty()) trace::write_job_status(directory, job.statuses.back());
   // Findings look up source lines, which are then stored too.
   const Report report{job, find_all(job)};
   if (job.processes.empty() || !options.no_report)
@@ -82,7 +85,7 @@ int run_command(const RunOptions& options, const Command& command) {
     variables.insert(simulation->variables().begin(), simulation->variables().end());
   }
   const std::string run_id = settings::choose_run_id();
-  const Claim claim = claim_directory(options.output, run_id);
+  const OutputDirectory claim = claim_directory(options.output, run_id);
   if (claim.directory.empty()) {
     print_error(claim.failure + ". The job runs without being recorded.");
     variables.erase("LD_PRELOAD");
@@ -98,7 +101,7 @@ int run_command(const RunOptions& options, const Command& command) {
   tell_of_signal(ending);
   try {
     if (claim.directory.empty()) throw std::runtime_error("there is no report: " + claim.failure);
-    finish_trace(options, claim.directory, ending.status);
+    finish_trace(options, claim.directory, ending);
   } catch (const std::exception& error) {
     print_error(error.what());
   }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "analyzer/cli/launch.h"
+#include "analyzer/cli/launch/launch.h"
 
 namespace vramtrace {
 

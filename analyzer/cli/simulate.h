@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "analyzer/cli/launch.h"
-#include "analyzer/cli/temporary_folder.h"
+#include "analyzer/cli/launch/launch.h"
+#include "analyzer/cli/launch/temporary_folder.h"
 
 namespace vramtrace {
 

@@ -7,15 +7,15 @@
 #include <ctime>
 #include <stdexcept>
 
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/cli/screen.h"
-#include "analyzer/model/wording.h"
-#include "analyzer/reports/page.h"
-#include "analyzer/reports/top.h"
+#include "analyzer/reports/terminal/layout.h"
+#include "analyzer/reports/terminal/top.h"
 #include "analyzer/trace/directory.h"
-#include "analyzer/trace/text.h"
 
 namespace vramtrace {
 

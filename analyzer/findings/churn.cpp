@@ -3,9 +3,11 @@
 
 #include <algorithm>
 
+#include "analyzer/analyses/time_spent.h"
+#include "analyzer/analyses/tuning.h"
+#include "analyzer/base/words.h"
+#include "analyzer/findings/detectors.h"
 #include "analyzer/findings/per_process.h"
-#include "analyzer/model/pace.h"
-#include "analyzer/model/wording.h"
 
 namespace vramtrace {
 
@@ -13,27 +15,17 @@ namespace {
 
 using ledger::Calls;
 
-constexpr uint64_t kLeastRounds = 10;
-// Emptying the cache between epochs or trials costs next to nothing.
-constexpr uint64_t kMostStepsPerRound = 4;
-// A program with no cache of its own frees in its loop as a matter of course.
-constexpr uint64_t kLeastPlainRounds = 200;
-constexpr uint64_t kLeastCacheRetries = 3;
-// A search for the largest batch, or for a convolution's algorithm, fails a few times on purpose.
-constexpr uint64_t kLeastOwnRetries = 12;
-
 // By the calls that take memory alone, since a free also waits for the GPU's queue.
-bool is_costly(const MemoryTime& time, const Window& window) {
-  constexpr uint64_t kLeastNs = 1'000'000'000;
-  constexpr uint64_t kLeastNsPerCall = 100'000;
+bool is_costly(const TimeSpent& time, const Window& window) {
   return time.allocating_ns >=
-         std::max({kLeastNs, window.nanoseconds() / 10, time.allocations * kLeastNsPerCall});
+             std::max(tuning::kCostlyNs, time.allocations * tuning::kCostlyCallNs) &&
+         ratio(time.allocating_ns, window.nanoseconds() + 1) >= tuning::kCauseShare;
 }
 
 void add_time_lost(const Process& process, uint16_t device, const Window& window,
                    Finding& finding) {
   const uint64_t lost_ns = memory_time_within(process, device, window).total_ns();
-  finding.figures["seconds_in_memory_calls"] = static_cast<double>(lost_ns) / 1e9;
+  finding.figures["seconds_in_memory_calls"] = to_seconds(lost_ns);
   finding.details.push_back(
       fmt::format("CUDA's calls that take and free memory cost {} of those {}.",
                   format_duration(lost_ns), format_duration(window.nanoseconds())));
@@ -41,7 +33,9 @@ void add_time_lost(const Process& process, uint16_t device, const Window& window
 
 Finding describe_retries(const Process& process, const ledger::Failures& failures) {
   const bool by_cache = failures.memory == Memory::kCache;
-  const bool recurs = failures.recovered >= (by_cache ? kLeastCacheRetries : kLeastOwnRetries);
+  // A search for the largest batch, or for a convolution's algorithm, fails a few times on purpose.
+  const bool recurs =
+      by_cache ? failures.recovered >= tuning::kCacheRetries : failures.recovered > tuning::kMany;
   Finding finding = finding_at(process, failures.stack, failures.device,
                                recurs ? Severity::kWarning : Severity::kNote);
   finding.bytes = failures.request;
@@ -69,74 +63,69 @@ Finding describe_retries(const Process& process, const ledger::Failures& failure
   return finding;
 }
 
-class ChurnJudge {
- public:
-  explicit ChurnJudge(const Process& process) : process_(process), loops_(process) {}
-
-  std::optional<Finding> judge(const Calls& frees) const {
-    const Window window{frees.first, frees.last};
-    const Blame& blame = process_.stacks.blame(frees.stack);
-    // PyTorch empties its cache before it captures a graph.
-    if (blame.site == nullptr || is_graph_capture(process_.stacks.sites(frees.stack)))
-      return std::nullopt;
-    const Taker taker = taker_within(frees, window);
-    if (taker.bytes * 2 < frees.amount) return std::nullopt;
-
-    const std::optional<Loop> loop = loops_.within(window);
-    const bool is_cache = static_cast<Memory>(frees.detail) == Memory::kCache;
-    const bool by_pytorch = is_cache && blame.library == "PyTorch";
-    const bool in_most_steps = window.ticks() * 4 >= process_.state().now.clock &&
-                               (!loop || loop->steps <= frees.rounds * kMostStepsPerRound);
-    const bool is_fault = (by_pytorch && in_most_steps) ||
-                          is_costly(memory_time_within(process_, frees.device, window), window);
-    if (!is_fault && frees.rounds < kLeastPlainRounds) return std::nullopt;
-
-    Finding finding = finding_at(process_, frees.stack, frees.device,
-                                 is_fault ? Severity::kWarning : Severity::kNote);
-    finding.bytes = frees.amount / frees.rounds;
-    finding.cause = "releases";
-    finding.figures["releases"] = static_cast<double>(frees.rounds);
-    finding.site_remark = "releases it";
-    finding.other_sites_label = "Takes it again";
-    finding.add_other_site(process_.stacks.blame(taker.stack).site);
-    finding.summary = fmt::format("{} keeps going back to CUDA and being taken again",
-                                  format_size(finding.bytes));
-    finding.details.push_back(fmt::format("That happened {} times in {}.", frees.rounds,
-                                          format_duration(window.nanoseconds())));
-    add_time_lost(process_, frees.device, window, finding);
-    finding.fix =
-        by_pytorch ? "take torch.cuda.empty_cache() out of the loop. PyTorch reuses its cache, and "
-                     "empties it by itself when a request does not fit"
-        : is_cache ? "a pool gives its memory back at every wait. Raise its "
-                     "cudaMemPoolAttrReleaseThreshold to what one step needs"
-                   : "allocate once outside the loop and reuse the buffer, or use cudaMallocAsync "
-                     "with a release threshold";
-    return finding;
-  }
-
- private:
-  struct Taker {
-    uint32_t stack = 0;  // The one that took the most.
-    uint64_t bytes = 0;  // By all stacks.
-  };
-
-  Taker taker_within(const Calls& frees, const Window& window) const {
-    Taker taker;
-    uint64_t most = 0;
-    for (const ledger::Holder& holder : process_.state().holders) {
-      if (holder.device != frees.device || detail_of(holder.memory) != frees.detail) continue;
-      const uint64_t bytes = holder.allocated.bytes /
-                             std::max<uint64_t>(holder.allocated.blocks, 1) *
-                             count_within({.holder = &holder}, window);
-      taker.bytes += bytes;
-      if (bytes > most) most = bytes, taker.stack = holder.stack;
-    }
-    return taker;
-  }
-
-  const Process& process_;
-  Loops loops_;
+// One stack's frees, whose memory was taken again each time.
+struct Releases {
+  const Calls* frees = nullptr;
+  uint32_t taker = 0;  // The stack that took the most.
+  bool by_pytorch = false;
+  bool is_fault = false;
 };
+
+std::optional<Releases> judge_releases(const Process& process, const Calls& frees) {
+  const Window window{frees.first, frees.last};
+  const Blame& blame = process.stacks.blame(frees.stack);
+  // PyTorch empties its cache before it captures a graph.
+  if (blame.site == nullptr || blame.purpose.phase == Phase::kCapture) return std::nullopt;
+  Releases releases{&frees, 0,
+                    frees.detail == detail_of(Memory::kCache) && blame.library == "PyTorch"};
+  double taken = 0;
+  double most = 0;
+  for (const ledger::StackTotals& totals : process.state().stacks) {
+    if (totals.device != frees.device || detail_of(totals.memory) != frees.detail) continue;
+    const double bytes = share_within(totals, window) * static_cast<double>(totals.allocated.bytes);
+    taken += bytes;
+    if (bytes > most) most = bytes, releases.taker = totals.stack;
+  }
+  if (to_count(taken * 2) < frees.amount) return std::nullopt;
+
+  const uint64_t steps = window.steps() > 0 ? window.steps() : window.passes();
+  const bool is_habit =
+      ratio(window.calls(), process.state().now.call_count) >= tuning::kLargeShare &&
+      static_cast<double>(steps) * scale_of_turns(process, window) <=
+          static_cast<double>(frees.rounds * tuning::kStepsPerHabit);
+  releases.is_fault = (releases.by_pytorch && is_habit) ||
+                      is_costly(memory_time_within(process, frees.device, window), window);
+  if (!releases.is_fault && frees.rounds < tuning::kPlainReleases) return std::nullopt;
+  return releases;
+}
+
+Finding describe_releases(const Process& process, const Releases& releases) {
+  const Calls& frees = *releases.frees;
+  const Window window{frees.first, frees.last};
+  Finding finding = finding_at(process, frees.stack, frees.device,
+                               releases.is_fault ? Severity::kWarning : Severity::kNote);
+  finding.bytes = frees.amount / frees.rounds;
+  finding.cause = "releases";
+  finding.figures["releases"] = static_cast<double>(frees.rounds);
+  finding.site_remark = "releases it";
+  finding.other_sites_label = "Takes it again";
+  finding.add_other_site(process.stacks.blame(releases.taker).site);
+  finding.summary =
+      fmt::format("{} keeps going back to CUDA and being taken again", format_size(finding.bytes));
+  finding.details.push_back(fmt::format("That happened {} times in {}.", frees.rounds,
+                                        format_duration(window.nanoseconds())));
+  add_time_lost(process, frees.device, window, finding);
+  finding.fix =
+      releases.by_pytorch
+          ? "take torch.cuda.empty_cache() out of the loop. PyTorch reuses its cache, and "
+            "empties it by itself when a request does not fit"
+      : frees.detail == detail_of(Memory::kCache)
+          ? "a pool gives its memory back at every wait. Raise its "
+            "cudaMemPoolAttrReleaseThreshold to what one step needs"
+          : "allocate once outside the loop and reuse the buffer, or use cudaMallocAsync "
+            "with a release threshold";
+  return finding;
+}
 
 Findings churn_of(const Process& process) {
   Findings findings;
@@ -144,26 +133,25 @@ Findings churn_of(const Process& process) {
   for (const ledger::Failures& failures : process.state().failures) {
     if (failures.recovered == 0) continue;
     findings.push_back(describe_retries(process, failures));
-    retrying.insert(findings.back().blame.site);
+    retrying.insert(findings.back().blame.lines.first);
   }
-  std::optional<ChurnJudge> judge;
   for (const Calls& frees : process.state().calls) {
     // What cudaFreeAsync frees stays in its pool.
-    if (frees.op != Op::kFree || frees.rounds < kLeastRounds ||
+    if (frees.op != Op::kFree || frees.rounds < tuning::kMany ||
         static_cast<Memory>(frees.detail) == Memory::kPooled ||
-        retrying.contains(process.stacks.blame(frees.stack).site)) {
+        retrying.contains(process.stacks.blame(frees.stack).lines.first)) {
       continue;
     }
-    if (!judge) judge.emplace(process);
-    if (auto finding = judge->judge(frees)) findings.push_back(std::move(*finding));
+    if (const auto releases = judge_releases(process, frees))
+      findings.push_back(describe_releases(process, *releases));
   }
   return findings;
 }
 
 }  // namespace
 
-Findings find_churn(const Job& job, const FindOptions& /*options*/) {
-  return find_in_each_process(job, churn_of);
+Findings find_churn(const Analysis& analysis, const FindOptions& /*options*/) {
+  return find_in_each_process(analysis.job, churn_of);
 }
 
 }  // namespace vramtrace

@@ -1,25 +1,14 @@
 // Every kind of finding.
-#include "analyzer/findings/finding.h"
+#include "analyzer/findings/detectors.h"
 #include "analyzer/findings/merge.h"
 
 namespace vramtrace {
-
-Findings find_forks_after_init(const Job& job, const FindOptions& options);
-Findings find_churn(const Job& job, const FindOptions& options);
-Findings find_idle_caches(const Job& job, const FindOptions& options);
-Findings find_stalls(const Job& job, const FindOptions& options);
-Findings find_growth(const Job& job, const FindOptions& options);
-Findings find_idle_contexts(const Job& job, const FindOptions& options);
-Findings find_imbalance(const Job& job, const FindOptions& options);
-Findings find_oom(const Job& job, const FindOptions& options);
-Findings find_stray_contexts(const Job& job, const FindOptions& options);
-Findings find_wrong_gpus(const Job& job, const FindOptions& options);
 
 namespace {
 
 struct Detector {
   const char* kind;
-  Findings (*find)(const Job&, const FindOptions&);
+  Findings (*find)(const Analysis&, const FindOptions&);
 };
 
 constexpr Detector kDetectors[] = {
@@ -44,9 +33,10 @@ std::vector<std::string> finding_kinds() {
 }
 
 Findings find_all(const Job& job, const FindOptions& options) {
+  const Analysis analysis(job);
   Findings all;
   for (const Detector& detector : kDetectors) {
-    for (Finding& finding : detector.find(job, options)) {
+    for (Finding& finding : detector.find(analysis, options)) {
       finding.kind = detector.kind;
       all.push_back(std::move(finding));
     }

@@ -1,4 +1,4 @@
-// A finding is a function from the model to values; reports only render them.
+// A finding is a function from the analyses to values; reports only render them.
 //
 // To add a kind: write its function in a file of its own, and give it a row in detectors.cpp.
 #pragma once
@@ -9,11 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/base/numbers.h"
 #include "analyzer/model/job.h"
 
 namespace vramtrace {
-
-inline constexpr uint64_t kMebibyte = uint64_t{1} << 20;
 
 enum class Severity { kError, kWarning, kNote };  // Worst first.
 
@@ -42,7 +41,7 @@ struct Finding {
 
   std::string summary;               // One line.
   std::vector<std::string> details;  // Sentences of evidence.
-  std::vector<std::string> sequel;   // In a story, what its other findings say: see story.h.
+  std::vector<std::string> sequel;   // In a group, what its other findings say: see grouping.h.
   std::string fix;
   std::string cause;                      // For the kinds that have one.
   std::map<std::string, double> figures;  // The numbers in those sentences, for scripts.

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 
-#include "analyzer/findings/finding.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
+#include "analyzer/findings/detectors.h"
 #include "analyzer/findings/merge.h"
-#include "analyzer/model/wording.h"
-#include "analyzer/trace/text.h"
+#include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
 
@@ -19,8 +21,9 @@ bool has_failed(const Process& process) {
 // A child that asks whether there is a GPU is told "no", and may be content with that.
 bool only_asked(const Process& child, const trace::Init& init) {
   const Sites stack = child.stacks.sites(init.stack);
-  if (passes_through(stack, {"_lazy_init"})) return false;
-  return passes_through(stack, {"is_available", "device_count"}) ||
+  if (passes_through(stack, Call::kCudaStartUp)) return false;
+  return passes_through(stack, Call::kAvailabilityQuery) ||
+         passes_through(stack, Call::kDeviceCountQuery) ||
          is_any(child.stacks.blame(init.stack).api, {"cuInit", "cudaGetDeviceCount"});
 }
 
@@ -40,11 +43,12 @@ std::string fix_for(const Process& child, const trace::Init& init) {
   if (site == nullptr || !site->is_python) {
     return "fork before the first CUDA call, or have the child exec a program of its own";
   }
-  if (passes_through(child.stacks.sites(init.stack), {"_worker_loop"})) {
+  if (passes_through(child.stacks.sites(init.stack), Call::kLoaderWorker)) {
     return "keep CUDA out of the Dataset and collate_fn, and move each batch to the GPU in the "
            "training loop; or give the DataLoader multiprocessing_context=\"spawn\"";
   }
-  const bool is_query = passes_through(child.stacks.sites(init.ancestor_init), {"is_available"});
+  const bool is_query =
+      passes_through(child.stacks.sites(init.ancestor_init), Call::kAvailabilityQuery);
   return fmt::format(
       "move this call into the child or after the fork, or start the child with "
       "multiprocessing.get_context(\"spawn\"){}",
@@ -73,7 +77,8 @@ Finding describe(const Job& job, const Process& child, const trace::Init& init) 
 
 }  // namespace
 
-Findings find_forks_after_init(const Job& job, const FindOptions& /*options*/) {
+Findings find_forks_after_init(const Analysis& analysis, const FindOptions& /*options*/) {
+  const Job& job = analysis.job;
   Findings cases;
   for (const auto& process : job.processes) {
     for (const trace::Init& init : process->records->inits) {

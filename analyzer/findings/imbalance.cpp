@@ -3,14 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cfloat>
 
-#include "analyzer/findings/finding.h"
+#include "analyzer/analyses/oom.h"
+#include "analyzer/analyses/placement.h"
+#include "analyzer/analyses/tuning.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
+#include "analyzer/blame/source_search.h"
+#include "analyzer/findings/detectors.h"
 #include "analyzer/findings/merge.h"
-#include "analyzer/model/placement.h"
-#include "analyzer/model/shortage.h"
-#include "analyzer/model/source_search.h"
-#include "analyzer/model/wording.h"
-#include "analyzer/trace/text.h"
+#include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
 
@@ -18,19 +21,11 @@ namespace {
 
 using ledger::less_or_zero;
 
-constexpr uint64_t kLeastExcess = 256 * kMebibyte;
-constexpr double kLeastRatio = 2.5;
-constexpr double kLeastRatioOfASplit = 4;
-
 uint64_t live_peak(const GpuUse& use) { return use.peak.live_bytes(); }
 
-bool any_file(const Sites& stack, std::string_view part) {
-  return std::ranges::any_of(stack, [&](const Site* site) { return contains(site->file, part); });
-}
-
 bool ran_data_parallel(const Process& process) {
-  return std::ranges::any_of(process.state().holders, [&](const ledger::Holder& holder) {
-    return any_file(process.stacks.sites(holder.stack), "torch/nn/parallel/data_parallel.py");
+  return std::ranges::any_of(process.state().stacks, [&](const ledger::StackTotals& totals) {
+    return passes_through(process.stacks.sites(totals.stack), Call::kDataParallel);
   });
 }
 
@@ -50,33 +45,33 @@ std::map<std::string, uint64_t> loads_by_gpu(const Job& job) {
   return loads;
 }
 
-std::optional<Finding> beside_empty_gpus(const Job& job, const Shortage& shortage,
+std::optional<Finding> beside_empty_gpus(const Job& job, const Oom& oom,
                                          const std::map<std::string, uint64_t>& loads,
                                          const FindOptions& options) {
-  const Process& process = *shortage.process;
+  const Process& process = *oom.process;
   std::set<uint32_t> empty;
   bool touched = false;
   for (const auto& [ordinal, seen] : process.records->gpus) {
     const uint32_t index = process.gpu(ordinal).index;
     const auto load = loads.find(process.gpu_key(ordinal));
     const uint64_t bytes = load != loads.end() ? load->second : 0;
-    if (ordinal == shortage.failures->device || bytes > seen.total_bytes / 100) continue;
+    if (ordinal == oom.failures->device || ratio(bytes, seen.total_bytes + 1) > tuning::kEmptyShare)
+      continue;
     if (options.expected_gpus && !options.expected_gpus->contains(index)) continue;
     empty.insert(index);
     touched |= bytes > 0;
   }
   if (empty.empty()) return std::nullopt;
 
-  Finding finding{
-      .severity = Severity::kWarning, .gpus = empty, .bytes = shortage.failures->request};
-  finding.gpus.insert(shortage.gpu().index);
-  finding.blame_stack(process, shortage.failures->stack);
+  Finding finding{.severity = Severity::kWarning, .gpus = empty, .bytes = oom.failures->request};
+  finding.gpus.insert(oom.gpu().index);
+  finding.blame_stack(process, oom.failures->stack);
   const std::string unused = format_numbered("GPU", empty);
-  finding.summary = fmt::format("GPU {} ran out while {} stayed {}", shortage.gpu().index, unused,
+  finding.summary = fmt::format("GPU {} ran out while {} stayed {}", oom.gpu().index, unused,
                                 touched ? "almost empty" : "empty");
   finding.details.push_back(
       fmt::format("This job {} {}.", touched ? "hardly used" : "did no work on", unused));
-  const Site* wrapper = find_statement(job, finding.stack, wraps_in_data_parallel);
+  const Site* wrapper = find_statement(*job.code, finding.stack, wraps_in_data_parallel);
   if (wrapper != nullptr || ran_data_parallel(process)) {
     finding.details.emplace_back(
         "DataParallel is no help: it copies the model to each GPU, pools no memory, and splits "
@@ -99,9 +94,9 @@ struct Excess {
 
 // Weights, their copies, gradients and the optimizer's state.
 bool belongs_to_model(const Process& process, uint32_t stack) {
-  const Sites sites = process.stacks.sites(stack);
-  return process.records->stacks[stack].backward != 0 || any_file(sites, "torch/optim/") ||
-         makes_weights(sites) || passes_through(sites, {"backward"});
+  const Purpose& purpose = process.stacks.blame(stack).purpose;
+  return purpose.role == Role::kParameters || purpose.phase == Phase::kBackward ||
+         purpose.phase == Phase::kOptimizer || purpose.phase == Phase::kLoading;
 }
 
 std::vector<Excess> excess_lines(const Process& process, const GpuUse& heavy, const GpuUse& light) {
@@ -110,9 +105,9 @@ std::vector<Excess> excess_lines(const Process& process, const GpuUse& heavy, co
   std::vector<Excess> lines;
   for (const AccountLine& line : heavy.peak.lines) {
     Excess excess{line.blame, less_or_zero(line.bytes, shares[line.blame->site])};
-    if (excess.bytes < (live_peak(heavy) - live_peak(light)) / 20) continue;
+    if (ratio(excess.bytes, live_peak(heavy) - live_peak(light)) < tuning::kScrapShare) continue;
     for (const ledger::Holding& holding : line.holdings) {
-      if (belongs_to_model(process, process.state().holders[holding.holder].stack)) continue;
+      if (belongs_to_model(process, process.state().stacks[holding.totals].stack)) continue;
       excess.of_data = std::min(excess.bytes, excess.of_data + holding.amount.bytes);
     }
     lines.push_back(excess);
@@ -121,8 +116,7 @@ std::vector<Excess> excess_lines(const Process& process, const GpuUse& heavy, co
 }
 
 double fullness(const GpuUse& use) {
-  return static_cast<double>(live_peak(use)) /
-         static_cast<double>(std::max<uint64_t>(use.gpu.total_bytes, 1));
+  return ratio(live_peak(use), std::max<uint64_t>(use.gpu.total_bytes, 1));
 }
 
 std::optional<Finding> uneven_load(const Process& process, std::vector<const GpuUse*> uses) {
@@ -133,16 +127,15 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
   const GpuUse& light = *uses[uses.size() / 2];
   const uint64_t excess = live_peak(heavy) - live_peak(light);
   // A larger GPU may well take more.
-  const double ratio =
-      std::min(static_cast<double>(live_peak(heavy)) / static_cast<double>(live_peak(light) + 1),
-               fullness(heavy) / std::max(fullness(light), 1e-9));
-  if (excess < kLeastExcess || ratio < kLeastRatio) return std::nullopt;
+  const double times = std::min(ratio(live_peak(heavy), live_peak(light) + 1),
+                                fullness(heavy) / std::max(fullness(light), DBL_MIN));
+  if (excess < tuning::kWasteBytes || times < tuning::kUnevenRatio) return std::nullopt;
 
   Finding finding{.gpus = {heavy.gpu.index, light.gpu.index}, .bytes = excess};
   std::vector<Excess> lines = excess_lines(process, heavy, light);
   uint64_t of_data = 0;
   for (const Excess& line : lines) of_data += line.of_data;
-  const bool is_data = of_data >= excess / 5;
+  const bool is_data = ratio(of_data, excess) >= tuning::kDataShare;
   std::ranges::stable_sort(lines, std::greater(), is_data ? &Excess::of_data : &Excess::bytes);
   finding.blame_stack(process,
                       (lines.empty() ? heavy.peak.lines.at(0).blame : lines[0].blame)->stack);
@@ -153,7 +146,7 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
                   format_size(live_peak(heavy)), light.gpu.index, format_size(live_peak(light)));
   finding.figures["heavy_bytes"] = static_cast<double>(live_peak(heavy));
   finding.figures["light_bytes"] = static_cast<double>(live_peak(light));
-  const bool is_tight = fullness(heavy) >= 0.5;
+  const bool is_tight = fullness(heavy) * 2 >= 1;
   if (ran_data_parallel(process)) {
     // The model's share is the price of DataParallel, and no fault while there is room.
     if (is_data || is_tight) finding.severity = Severity::kWarning;
@@ -164,7 +157,7 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
                            : "compute the loss inside forward and return only that, and keep "
                              "data on the CPU; or use DistributedDataParallel";
   } else {
-    if (is_tight && ratio >= kLeastRatioOfASplit) finding.severity = Severity::kWarning;
+    if (is_tight && times >= tuning::kLopsidedRatio) finding.severity = Severity::kWarning;
     finding.details.emplace_back("The process works on both, and the fuller one sets its limit.");
     finding.fix =
         fmt::format("if it is not meant, move some layers or data to GPU {}", light.gpu.index);
@@ -174,9 +167,10 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
 
 }  // namespace
 
-Findings find_imbalance(const Job& job, const FindOptions& options) {
+Findings find_imbalance(const Analysis& analysis, const FindOptions& options) {
+  const Job& job = analysis.job;
   std::map<const Process*, std::vector<const GpuUse*>> working;
-  for (const Placement& placement : judge_placements(job)) {
+  for (const Placement& placement : analysis.placements) {
     if (placement.verdict <= Placement::Verdict::kIntended && placement.workload.total > 0 &&
         !placement.use->peak.lines.empty()) {
       working[placement.process].push_back(placement.use);
@@ -186,9 +180,9 @@ Findings find_imbalance(const Job& job, const FindOptions& options) {
   Findings cases;
   for (const auto& process : job.processes) {
     std::optional<Finding> found;
-    for (const Shortage& shortage : shortages_of(*process)) {
-      if (found || !shortage.is_problem() || shortage.is_host()) continue;
-      found = beside_empty_gpus(job, shortage, loads, options);
+    for (const Oom& oom : analysis.ooms) {
+      if (found || oom.process != process.get() || !oom.is_problem() || oom.is_host()) continue;
+      found = beside_empty_gpus(job, oom, loads, options);
     }
     if (!found) found = uneven_load(*process, working[process.get()]);
     if (!found) continue;

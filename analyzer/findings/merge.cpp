@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <span>
 
-#include "analyzer/findings/groups.h"
+#include "analyzer/base/groups.h"
 
 namespace vramtrace {
 
 Findings merge_by_line(Findings findings) {
   Findings merged;
-  for (Findings& shared :
-       group_by(std::move(findings), [](const Finding& one) { return one.blame.site; })) {
+  for (Findings& shared : group_by(std::move(findings), [](const Finding& one) {
+         return std::pair(one.blame.lines, one.cause);
+       })) {
     std::ranges::stable_sort(shared, {}, &Finding::severity);
     Finding& worst = merged.emplace_back(std::move(shared.front()));
     for (const Finding& other : std::span(shared).subspan(1)) {
@@ -27,13 +28,6 @@ Findings merge_by_line(Findings findings) {
 void sort_worst_first(Findings& findings) {
   std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
     return std::pair(finding.severity, UINT64_MAX - finding.bytes);
-  });
-}
-
-void cap_notes(Findings& findings, size_t most) {
-  size_t notes = 0;
-  std::erase_if(findings, [&](const Finding& finding) {
-    return finding.severity == Severity::kNote && ++notes > most;
   });
 }
 

@@ -1,15 +1,9 @@
 #include "analyzer/findings/per_process.h"
 
+#include "analyzer/base/words.h"
 #include "analyzer/findings/merge.h"
-#include "analyzer/model/wording.h"
 
 namespace vramtrace {
-
-namespace {
-
-constexpr size_t kNotesOfAKind = 2;
-
-}  // namespace
 
 Findings find_in_each_process(const Job& job, const std::function<Findings(const Process&)>& find) {
   Findings all;
@@ -17,8 +11,6 @@ Findings find_in_each_process(const Job& job, const std::function<Findings(const
     for (Finding& finding : find(*process)) all.push_back(std::move(finding));
   }
   Findings merged = merge_by_line(std::move(all));
-  sort_worst_first(merged);
-  cap_notes(merged, kNotesOfAKind);
   for (Finding& finding : merged) {
     if (!finding.gpus.empty()) finding.summary += " on " + format_numbered("GPU", finding.gpus);
   }

@@ -7,7 +7,7 @@
 
 namespace vramtrace {
 
-// Merges by line, ends each summary with its GPUs, and keeps only the largest notes.
+// Merges by line, and ends each summary with its GPUs.
 Findings find_in_each_process(const Job& job, const std::function<Findings(const Process&)>& find);
 
 // A finding of one process, at that stack. Pinned host memory has no GPU.

@@ -7,9 +7,9 @@
 #include <cctype>
 #include <stdexcept>
 
-#include "analyzer/model/ownership.h"
-#include "analyzer/trace/text.h"
-#include "analyzer/trace/text_file.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/text_file.h"
+#include "analyzer/frameworks/ownership.h"
 
 namespace vramtrace {
 

@@ -3,13 +3,14 @@
 
 #include <algorithm>
 
-#include "analyzer/findings/finding.h"
-#include "analyzer/findings/groups.h"
+#include "analyzer/analyses/placement.h"
+#include "analyzer/analyses/tuning.h"
+#include "analyzer/base/groups.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
+#include "analyzer/blame/source_search.h"
+#include "analyzer/findings/detectors.h"
 #include "analyzer/findings/merge.h"
-#include "analyzer/model/placement.h"
-#include "analyzer/model/source_search.h"
-#include "analyzer/model/wording.h"
-#include "analyzer/trace/text.h"
 
 namespace vramtrace {
 
@@ -17,7 +18,6 @@ namespace {
 
 constexpr const char* kAtStart = "env:CUDA_VISIBLE_DEVICES";
 constexpr const char* kAtExit = "exit-env:CUDA_VISIBLE_DEVICES";
-constexpr uint64_t kWorkOfABegunRank = 20;
 
 // The variable's numbers are CUDA's own, which need not be nvidia-smi's.
 bool names_gpu(const std::string& entry, const Process& process, uint16_t ordinal) {
@@ -55,6 +55,18 @@ bool sets_visible_devices(std::string_view line) {
   return line.starts_with("os.environ[") && rest.starts_with('=') && !rest.starts_with("==");
 }
 
+// For traces that do not say. The files that work on the GPU are the likeliest to choose it.
+const Site* search_for_assignment(const Job& job, const Process& process, Sites files) {
+  for (const GpuUse& use : process.gpus) {
+    for (const uint32_t stack :
+         {context_of(use).stack, use.peak.lines.empty() ? 0 : use.peak.lines[0].blame->stack}) {
+      const Sites sites = process.stacks.sites(stack);
+      files.insert(files.end(), sites.begin(), sites.end());
+    }
+  }
+  return find_statement(*job.code, files, sets_visible_devices);
+}
+
 bool was_passed_on(const Job& job, const Process& parent, const std::string& list) {
   return std::ranges::any_of(job.processes, [&](const auto& child) {
     return child->identity().host == parent.identity().host &&
@@ -78,24 +90,20 @@ std::optional<Finding> late_change(const Job& job, const Process& process) {
 
   Finding finding{.gpus = misplaced_gpus(process, *list)};
   finding.blame_stack(process, init->stack);
-  // The files that work on the GPU are the likeliest to choose it.
-  Sites files = finding.stack;
-  for (const GpuUse& use : process.gpus) {
-    for (const uint32_t stack :
-         {context_of(use).stack, use.peak.lines.empty() ? 0 : use.peak.lines[0].blame->stack}) {
-      const Sites sites = process.stacks.sites(stack);
-      files.insert(files.end(), sites.begin(), sites.end());
-    }
-  }
-  const Site* assignment = find_statement(job, files, sets_visible_devices);
+  const Blame& setter = process.stacks.blame(records.visible_devices_change);
+  const Site* assignment =
+      setter.site != nullptr ? setter.site : search_for_assignment(job, process, finding.stack);
   // Launchers set the variable for their children, and hide all GPUs from those that need none.
   const bool hides_all = list->empty() || list->starts_with('-');
   const bool for_children = hides_all || was_passed_on(job, process, *list);
   if (!before_context && (for_children || finding.gpus.empty())) return std::nullopt;
   if (!finding.gpus.empty() && !for_children) {
-    finding.severity = before_context          ? Severity::kError
-                       : assignment != nullptr ? Severity::kWarning
-                                               : Severity::kNote;
+    // A library may set it for a child that never uses CUDA.
+    const bool by_library =
+        setter.lines.first != nullptr && setter.lines.first->origin != Owner::kUser;
+    finding.severity = before_context ? Severity::kError
+                       : by_library   ? Severity::kNote
+                                      : Severity::kWarning;
   }
 
   finding.add_process(process);
@@ -125,7 +133,7 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
   Finding finding;
   for (const Placement* home : homes) {
     const Process& process = *home->process;
-    const bool is_steady = home->workload.total >= kWorkOfABegunRank;
+    const bool is_steady = home->workload.total >= tuning::kCallsOfRealWork;
     // It may have been on its way to the other GPU.
     if (!is_steady && process.gpus.size() > 1) return std::nullopt;
     // NCCL refuses two ranks on one GPU at the first collective, when only the model is there.
@@ -161,15 +169,15 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
   finding.fix = fmt::format(
       "call {}(local_rank) before this line, and name no fixed device. If the ranks are meant to "
       "share, show them only that GPU with CUDA_VISIBLE_DEVICES",
-      site != nullptr && site->is_python && last.process->records->fact("pytorch")
-          ? "torch.cuda.set_device"
-          : "cudaSetDevice");
+      site != nullptr && site->is_python && last.process->uses_pytorch() ? "torch.cuda.set_device"
+                                                                         : "cudaSetDevice");
   return finding;
 }
 
 }  // namespace
 
-Findings find_wrong_gpus(const Job& job, const FindOptions& options) {
+Findings find_wrong_gpus(const Analysis& analysis, const FindOptions& options) {
+  const Job& job = analysis.job;
   Findings cases;
   std::set<std::string> explained_hosts;
   for (const auto& process : job.processes) {
@@ -179,7 +187,7 @@ Findings find_wrong_gpus(const Job& job, const FindOptions& options) {
     cases.push_back(std::move(*found));
   }
 
-  const std::vector<Placement> placements = judge_placements(job);
+  const std::vector<Placement>& placements = analysis.placements;
   std::vector<const Placement*> homes;
   for (const Placement& placement : placements) {
     const Process& process = *placement.process;

@@ -12,7 +12,7 @@ std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings
   std::vector<AccountLine> lines;
   std::map<std::pair<const Site*, const Site*>, size_t> places;
   for (const ledger::Holding& holding : sorted) {
-    const Blame& blame = stacks.blame(state.holders[holding.holder].stack);
+    const Blame& blame = stacks.blame(state.stacks[holding.totals].stack);
     const auto [place, is_new] =
         places.try_emplace({blame.site, blame.package_via()}, lines.size());
     if (is_new) lines.push_back({&blame});
@@ -20,7 +20,7 @@ std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings
     line.bytes += holding.amount.bytes;
     line.count += holding.amount.blocks;
     line.holdings.push_back(holding);
-    if (!blame.library.empty() && state.holders[holding.holder].memory != Memory::kTensor) {
+    if (!blame.library.empty() && state.stacks[holding.totals].memory != Memory::kTensor) {
       line.bytes_by_library[blame.library] += holding.amount.bytes;
     }
   }
@@ -38,7 +38,7 @@ HighestTotal highest_total(const Ledger& ledger, uint16_t device) {
   // Expandable segments fill the GPU for a request that cannot fit, and then roll back.
   const bool rolled_back = std::ranges::any_of(state.failures, [&](auto& failures) {
     return failures.device == device && failures.memory == Memory::kCache &&
-           !failures.scene.largest_free_block;
+           !failures.snapshot.largest_free_block;
   });
   if (!rolled_back) {
     for (const ledger::Point& point : seen.timeline.points)
@@ -54,19 +54,20 @@ Account make_account(const Ledger& ledger, uint16_t device, When when, const Sta
   const bool at_end = when == When::kEnd;
   std::vector<ledger::Holding> holdings;
   std::vector<ledger::Holding> caches;
-  for (uint32_t index = 0; index < state.holders.size(); ++index) {
-    const ledger::Holder& holder = state.holders[index];
-    if (holder.device != device) continue;
-    const ledger::Amount amount = at_peak  ? ledger.at_peak(holder)
-                                  : at_end ? ledger.at_end(holder)
-                                           : holder.live;
+  for (uint32_t index = 0; index < state.stacks.size(); ++index) {
+    const ledger::StackTotals& totals = state.stacks[index];
+    if (totals.device != device) continue;
+    const ledger::Amount amount = at_peak  ? ledger.at_peak(totals)
+                                  : at_end ? ledger.at_end(totals)
+                                           : totals.live;
     if (amount.blocks == 0) continue;
-    (holder.memory == Memory::kCache ? caches : holdings).push_back({index, amount});
+    (totals.memory == Memory::kCache ? caches : holdings).push_back({index, amount});
   }
   const ledger::Balance& balance = at_peak  ? state.devices[device].peak
                                    : at_end ? ledger.end_balance(device)
                                             : state.devices[device].now;
-  return {.time_ns = at_peak ? state.devices[device].peak_moment.time_ns
+  return {.when = when,
+          .time_ns = at_peak ? state.devices[device].peak_moment.time_ns
                              : state.shutdown_ns.value_or(state.now.time_ns),
           .tensor_bytes = balance.tensor,
           .cached_bytes = balance.idle(),

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "analyzer/model/blame.h"
+#include "analyzer/blame/blame.h"
 #include "proto/ledger.h"
 
 namespace vramtrace {
@@ -21,12 +21,11 @@ struct AccountLine {
   std::map<std::string, uint64_t> bytes_by_library;  // Of direct memory that a library took.
 };
 
-// What a tensor is for. Activations include the batch, and their own gradients.
-enum class Role { kParameters, kGradients, kOptimizerState, kActivations, kWorkspaces, kOther };
-inline constexpr size_t kRoles = 6;
-using RoleBytes = std::array<uint64_t, kRoles>;
+// The end is before the clean-up at exit, and now is after the latest event.
+enum class When { kPeak, kEnd, kNow };
 
 struct Account {
+  When when = When::kNow;
   uint64_t time_ns = 0;
   uint64_t tensor_bytes = 0;
   uint64_t cached_bytes = 0;
@@ -36,7 +35,6 @@ struct Account {
   std::vector<AccountLine> lines;  // Tensor and direct blocks only, largest first.
   // The lines that made the caches grow. Tensors and pooled blocks lie inside these bytes.
   std::vector<AccountLine> cache_lines;
-  RoleBytes roles = {};  // Of `tensor_bytes`.
 
   uint64_t live_bytes() const { return tensor_bytes + direct_bytes; }
   uint64_t total_bytes() const {
@@ -44,7 +42,7 @@ struct Account {
   }
 };
 
-// Largest first. Holdings index `state.holders`.
+// Largest first. Holdings index `state.stacks`.
 std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings,
                                        const ledger::State& state, const Stacks& stacks);
 
@@ -61,9 +59,6 @@ HighestTotal highest_total(const Ledger& ledger, uint16_t device);
 inline uint16_t ledger_device_of(const Event& event) {
   return event.op <= Op::kFail && event.memory() == Memory::kPinned ? ledger::kHost : event.device;
 }
-
-// The end is before the clean-up at exit, and now is after the latest event.
-enum class When { kPeak, kEnd, kNow };
 
 // `device` may be ledger::kHost, whose pinned memory is then `direct_bytes`.
 Account make_account(const Ledger& ledger, uint16_t device, When when, const Stacks& stacks);

@@ -4,19 +4,19 @@
 
 namespace vramtrace {
 
-std::vector<Activity> activities_of(const Process& process) {
+std::vector<Activity> activities_of(const ledger::State& state) {
   std::vector<Activity> activities;
-  for (const ledger::Holder& holder : process.state().holders) {
-    if (holder.memory == Memory::kCache || holder.history.empty()) continue;
-    activities.push_back({.stack = holder.stack,
-                          .device = holder.device,
-                          .holder = &holder,
-                          .count = holder.allocated.blocks,
-                          .first = holder.first,
-                          .last = holder.history.back().last});
+  for (const ledger::StackTotals& totals : state.stacks) {
+    if (totals.memory == Memory::kCache || totals.history.empty()) continue;
+    activities.push_back({.stack = totals.stack,
+                          .device = totals.device,
+                          .totals = &totals,
+                          .count = totals.allocated.blocks,
+                          .first = totals.first,
+                          .last = totals.history.back().last});
   }
-  for (const ledger::Calls& calls : process.state().calls) {
-    if (calls.op == Op::kFree) continue;
+  for (const ledger::Calls& calls : state.calls) {
+    if (calls.op == Op::kFree || calls.op == Op::kMark) continue;
     activities.push_back({.stack = calls.stack,
                           .device = calls.device,
                           .op = calls.op,
@@ -26,27 +26,27 @@ std::vector<Activity> activities_of(const Process& process) {
                           .last = calls.last});
   }
   std::ranges::stable_sort(activities, {}, [](const Activity& activity) {
-    return std::pair(activity.first.clock, activity.first.time_ns);
+    return std::pair(activity.first.call_count, activity.first.time_ns);
   });
   return activities;
 }
 
-Workload workload_of(const Process& process, uint16_t ordinal) {
-  const ledger::Device& device = process.state().devices[ordinal];
+Workload workload_of(const ledger::State& state, uint16_t ordinal) {
+  const ledger::Device& device = state.devices[ordinal];
   Workload load{.kernels = device.calls_of(Work::kKernel) + device.calls_of(Work::kGraph),
                 .copies = device.calls_of(Work::kCopy),
                 .memsets = device.calls_of(Work::kMemset)};
   load.total = load.kernels + load.copies + load.memsets;
-  for (const ledger::Holder& holder : process.state().holders) {
-    if (holder.device == ordinal && holder.memory != Memory::kCache) {
-      load.allocations += holder.allocated.blocks;
+  for (const ledger::StackTotals& totals : state.stacks) {
+    if (totals.device == ordinal && totals.memory != Memory::kCache) {
+      load.allocations += totals.allocated.blocks;
     }
   }
-  for (const ledger::Calls& calls : process.state().calls) {
+  for (const ledger::Calls& calls : state.calls) {
     if (calls.device != ordinal || calls.op != Op::kUse || calls.detail > detail_of(Work::kMemset))
       continue;
     if (load.with_stack == 0) load.first = calls.first;
-    if (calls.last.clock >= load.last.clock) load.last = calls.last;
+    if (calls.last.call_count >= load.last.call_count) load.last = calls.last;
     load.with_stack += calls.count;
   }
   return load;

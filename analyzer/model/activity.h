@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "analyzer/model/process.h"
+#include "proto/ledger/state.h"
 
 namespace vramtrace {
 
@@ -12,20 +12,20 @@ struct Activity {
   uint32_t stack = 0;
   uint16_t device = 0;
   Op op = Op::kAlloc;
-  Work work = Work::kKernel;               // For kUse, kWait and kGap.
-  const ledger::Holder* holder = nullptr;  // For kAlloc.
+  Work work = Work::kKernel;                    // For kUse, kWait and kGap.
+  const ledger::StackTotals* totals = nullptr;  // For kAlloc.
   uint64_t count = 0;
   ledger::Moment first;
   ledger::Moment last;
 
   bool is_kernel() const { return op == Op::kUse && work <= Work::kGraph; }
   bool is_work() const { return op == Op::kUse && work <= Work::kMemset; }
-  bool spans(uint64_t clock) const { return first.clock <= clock && clock <= last.clock; }
-  uint64_t length() const { return ledger::less_or_zero(last.clock, first.clock); }
+  bool spans(uint64_t clock) const { return first.call_count <= clock && clock <= last.call_count; }
+  uint64_t length() const { return ledger::less_or_zero(last.call_count, first.call_count); }
 };
 
-// In order of first appearance. Frees and the cache's own allocations are left out.
-std::vector<Activity> activities_of(const Process& process);
+// In order of first appearance. Frees, marks and the cache's own allocations are left out.
+std::vector<Activity> activities_of(const ledger::State& state);
 
 struct Workload {
   uint64_t kernels = 0;  // And graphs.
@@ -39,6 +39,6 @@ struct Workload {
   ledger::Moment last;
 };
 
-Workload workload_of(const Process& process, uint16_t ordinal);
+Workload workload_of(const ledger::State& state, uint16_t ordinal);
 
 }  // namespace vramtrace

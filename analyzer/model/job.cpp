@@ -10,10 +10,11 @@
 #include <set>
 #include <thread>
 
-#include "analyzer/model/wording.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
+#include "analyzer/frameworks/format_1_marks.h"
 #include "analyzer/trace/directory.h"
 #include "analyzer/trace/memory_cap.h"
-#include "analyzer/trace/text.h"
 
 namespace vramtrace {
 
@@ -133,7 +134,8 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
   });
   Job job{.code = code ? std::move(code) : std::make_unique<Code>(options.user_code),
           .trace_warnings = std::move(contents.warnings),
-          .at_ns = options.at_ns};
+          .at_ns = options.at_ns,
+          .statuses = std::move(contents.statuses)};
   if (folders.empty()) {
     job.trace_warnings.emplace_back(kNothingRecorded);
     return job;
@@ -152,7 +154,9 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
   trace::MemoryCap memory(options.base_memory);
   const std::vector<std::string> errors = in_parallel(folders.size(), [&](size_t index) {
     memory.require_room(folders[index]);
-    trace::ProcessTrace trace = trace::read_process(folders[index], reading);
+    trace::ReadOptions own = reading;
+    own.infer_mark = Format1Marks();
+    trace::ProcessTrace trace = trace::read_process(folders[index], own);
     memory.allow_for(trace.stored_bytes);
     job.code->catalog().add_start_time(trace.records.identity->start_unix_ns);
     job.processes[index] =

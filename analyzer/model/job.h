@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/model/code.h"
+#include "analyzer/blame/code.h"
 #include "analyzer/model/process.h"
+#include "analyzer/trace/job_status.h"
 
 namespace vramtrace {
 
@@ -39,6 +40,8 @@ struct Job {
   std::vector<std::string> trace_warnings;
   bool is_missing_processes = false;  // The folder of one could not be read.
   std::optional<uint64_t> at_ns;      // Of GpuUse::at.
+  std::vector<trace::JobStatus>
+      statuses;  // One from each `vramtrace run` that saw its command end.
 };
 
 // Reads the processes in parallel. Throws std::runtime_error, with the cause, when a path is no

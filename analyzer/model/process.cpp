@@ -3,14 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
-#include "analyzer/model/pool_frameworks.h"
-#include "analyzer/model/roles.h"
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
+#include "analyzer/frameworks/format_1_marks.h"
+#include "analyzer/frameworks/pools.h"
 
 namespace vramtrace {
 
 namespace {
+
+constexpr size_t kMaxPids = 4;
 
 // The innermost launcher comes first: torchrun under Slurm inherits its agent's SLURM_PROCID.
 std::optional<uint32_t> first_number(const trace::Records& records, Words variables) {
@@ -41,10 +45,10 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
     Account made = make_account(ledger, ordinal, when, process.stacks);
     if (made.context_bytes == 0 && use.had_context && (!size_known || use.context == nullptr))
       made.context_bytes.reset();
-    made.roles = split_by_role(process, made, when);
     return made;
   };
   use.gpu = process.gpu(ordinal);
+  use.highest = highest_total(process.ledger, ordinal);
   use.peak = account(process.ledger, When::kPeak);
   use.end = account(process.ledger, When::kEnd);
   if (snapshot) use.at = account(*snapshot, When::kNow);
@@ -65,7 +69,8 @@ void add_warnings(Process& process) {
   const trace::Records& records = *process.records;
   std::vector<std::string>& warnings = process.warnings;
   warnings.insert(warnings.end(), records.notes.begin(), records.notes.end());
-  std::ranges::move(pool_framework_warnings(process), std::back_inserter(warnings));
+  std::ranges::move(pool_framework_warnings(records, process.state()),
+                    std::back_inserter(warnings));
   if (!records.exit && !records.recording_stopped && !process.damaged) {
     warnings.emplace_back(kNoEndWarning);
   }
@@ -84,7 +89,9 @@ Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> 
       records(std::make_shared<trace::Records>(std::move(trace.records))),
       ledger(std::move(trace.ledger)),
       stacks(records, code),
+      format_version(trace.format_version),
       dropped_events(trace.dropped_events),
+      resumed_at_call(trace.resumed_at_call),
       damaged(trace.damaged),
       warnings(std::move(trace.warnings)),
       rank(first_number(*records, {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
@@ -93,7 +100,8 @@ Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> 
           first_number(*records, {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
                                   "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})),
       pinned_peak(make_account(ledger, ledger::kHost, When::kPeak, stacks)),
-      pinned_end(make_account(ledger, ledger::kHost, When::kEnd, stacks)) {
+      pinned_end(make_account(ledger, ledger::kHost, When::kEnd, stacks)),
+      activities(activities_of(state())) {
   for (uint16_t ordinal = 0; ordinal < format::kMaxDevices; ++ordinal) {
     if (auto use = make_use(*this, ordinal, trace.snapshot)) gpus.push_back(std::move(*use));
   }
@@ -104,6 +112,12 @@ Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> 
 
 uint64_t Process::duration_ns() const {
   return std::max(state().now.time_ns, records->exit ? records->exit->time_ns : 0);
+}
+
+bool Process::uses_pytorch() const { return stacks.pytorch().is_used; }
+
+void Process::replay(trace::Observer& observer) const {
+  trace::read_process(folder, {.infer_mark = Format1Marks(), .observer = &observer});
 }
 
 std::string Process::label() const {
@@ -140,6 +154,22 @@ std::string Process::gpu_key(uint16_t ordinal) const {
 const GpuUse* Process::use_of(uint16_t ordinal) const {
   const auto found = std::ranges::find(gpus, ordinal, [](auto& use) { return use.gpu.ordinal; });
   return found != gpus.end() ? &*found : nullptr;
+}
+
+std::string format_processes(const std::vector<const Process*>& processes) {
+  std::set<uint32_t> ranks;
+  std::set<uint32_t> pids;
+  for (const Process* process : processes) {
+    if (process->rank) {
+      ranks.insert(*process->rank);
+    } else {
+      pids.insert(process->identity().pid);
+    }
+  }
+  if (pids.empty()) return format_numbered("rank", ranks);
+  const std::string unranked = pids.size() <= kMaxPids ? format_numbered("pid", pids)
+                                                       : fmt::format("{} processes", pids.size());
+  return ranks.empty() ? unranked : format_numbered("rank", ranks) + " and " + unranked;
 }
 
 }  // namespace vramtrace

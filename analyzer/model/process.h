@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/blame/blame.h"
 #include "analyzer/model/account.h"
-#include "analyzer/model/blame.h"
+#include "analyzer/model/activity.h"
 #include "analyzer/trace/reader.h"
 
 namespace vramtrace {
@@ -29,7 +30,8 @@ struct GpuUse {
   const trace::Context* context = nullptr;  // The first. Null when its record was lost.
   bool had_context = true;                  // Pools and virtual memory need none.
   uint64_t max_tensor_bytes = 0;
-  Account peak;
+  HighestTotal highest;  // What reports call the peak.
+  Account peak;          // At the most live bytes.
   Account end;
   std::optional<Account> at;  // At the time given with --at.
 };
@@ -52,6 +54,7 @@ class Process {
   // It ended by itself, and all of its trace was read.
   bool is_complete() const { return records->exit && !records->recording_stopped && !damaged; }
   uint64_t duration_ns() const;
+  bool uses_pytorch() const;
   // "rank 1", "rank 1 after restart 2", or "pid 4242" without a rank.
   std::string label() const;
   // The number of ranks, by the launcher that gave this one.
@@ -61,6 +64,8 @@ class Process {
   Gpu gpu(uint16_t ordinal) const;
   // The same in every process that means the same physical GPU.
   std::string gpu_key(uint16_t ordinal) const;
+  // Reads its events again, through the same replay that made the ledger.
+  void replay(trace::Observer& observer) const;
   // Null when the process had nothing there.
   const GpuUse* use_of(uint16_t ordinal) const;
 
@@ -68,7 +73,9 @@ class Process {
   std::shared_ptr<const trace::Records> records;
   Ledger ledger;
   Stacks stacks;
+  uint32_t format_version;
   uint64_t dropped_events;
+  uint64_t resumed_at_call;  // The call count where its events resume after the last that are lost.
   bool damaged;
   std::vector<std::string> warnings;
   std::optional<uint32_t> rank;
@@ -76,6 +83,10 @@ class Process {
   std::vector<GpuUse> gpus;  // By ascending index.
   Account pinned_peak;       // Pinned host memory, as `direct_bytes`.
   Account pinned_end;
+  std::vector<Activity> activities;
 };
+
+// "rank 1", "ranks 1-3", "pid 4242", "5 processes"
+std::string format_processes(const std::vector<const Process*>& processes);
 
 }  // namespace vramtrace

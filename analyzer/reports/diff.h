@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "analyzer/model/comparison.h"
-#include "analyzer/reports/terminal.h"
+#include "analyzer/analyses/comparison.h"
+#include "analyzer/reports/terminal/terminal.h"
 
 namespace vramtrace {
 

@@ -4,26 +4,47 @@
 
 #include <algorithm>
 
-#include "analyzer/model/wording.h"
+#include "analyzer/analyses/roles.h"
+#include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
 
 namespace vramtrace {
 
+std::string role_in_words(size_t role) {
+  std::string words = kRoleNames.at(role);
+  std::ranges::replace(words, '_', ' ');
+  return words;
+}
+
+std::string describe_failure(const Job& job, const JobFailure& failure) {
+  const char* when = failure.is_before_first_step ? " before its first step" : "";
+  const std::string how = failure.signal != 0
+                              ? fmt::format("was killed by signal {}", failure.signal)
+                              : fmt::format("exited with {}", failure.status);
+  if (failure.first == nullptr || job.processes.size() == 1)
+    return fmt::format("the job failed: it {}{}", how, when);
+  const std::string who = failure.first->label();
+  return failure.first->records->exit
+             ? fmt::format("the job failed{}: {} was the first, and {}", when, who, how)
+             : fmt::format("the job failed{}: {} was {}the first to stop, and the command {}", when,
+                           who, failure.is_surely_first ? "" : "probably ", how);
+}
+
 std::string headline(const Report& report) {
   const Job& job = report.job;
-  const auto problems =
-      static_cast<size_t>(std::ranges::count_if(report.stories(), [](const Finding& finding) {
-        return finding.severity != Severity::kNote;
-      }));
+  const auto problems = static_cast<size_t>(std::ranges::count_if(
+      report.groups(), [](const Finding& finding) { return finding.severity != Severity::kNote; }));
   const bool saw_all = std::ranges::none_of(
       job.processes, [](auto& one) { return one->damaged || one->records->recording_stopped; });
+  const std::optional<JobFailure> failure = failure_of(job);
   std::string verdict = format_count(problems, "problem");
   if (problems == 0) {
     verdict = !job.used_a_gpu() ? "no use of a GPU was recorded"
-              : saw_all         ? "no problems"
+              : saw_all         ? (failure ? "nothing found up to then," : "no problems")
                                 : "nothing found in the part that was recorded,";
   }
-  return fmt::format("{} in {}, {}", verdict,
-                     format_count(job.processes.size(), "process", "processes"),
+  return fmt::format("{}{} in {}, {}", failure ? describe_failure(job, *failure) + "; " : "",
+                     verdict, format_count(job.processes.size(), "process", "processes"),
                      format_duration(job.duration_ns()));
 }
 

@@ -3,9 +3,16 @@
 
 #include <string>
 
+#include "analyzer/analyses/outcome.h"
 #include "analyzer/reports/report.h"
 
 namespace vramtrace {
+
+// "optimizer state"
+std::string role_in_words(size_t role);
+
+// "the job failed: it exited with 1 before its first step"
+std::string describe_failure(const Job& job, const JobFailure& failure);
 
 // "2 problems in 4 processes, 61 s"
 std::string headline(const Report& report);

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "analyzer/findings/story.h"
+#include "analyzer/findings/grouping.h"
 #include "analyzer/model/job.h"
-#include "analyzer/reports/terminal.h"
+#include "analyzer/reports/terminal/terminal.h"
 
 namespace vramtrace {
 
@@ -19,7 +19,7 @@ struct Report {
     return moment == Moment::kPeak ? &use.peak : &use.end;
   }
   // The findings as people are shown them.
-  Findings stories() const { return stories_of(findings); }
+  Findings groups() const { return groups_of(findings); }
 
   const Job& job;
   Findings findings;

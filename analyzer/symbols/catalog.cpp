@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
 
 namespace vramtrace::symbols {
 

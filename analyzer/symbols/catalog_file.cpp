@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "analyzer/base/strings.h"
 #include "analyzer/symbols/catalog.h"
-#include "analyzer/trace/text.h"
 #include "proto/framing.h"
 #include "proto/symbols.pb.h"
 

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
 
 namespace vramtrace::symbols {
 

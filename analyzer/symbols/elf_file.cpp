@@ -13,8 +13,8 @@
 #include <optional>
 #include <stdexcept>
 
+#include "analyzer/base/strings.h"
 #include "analyzer/symbols/debug_info.h"
-#include "analyzer/trace/text.h"
 
 namespace vramtrace::symbols {
 

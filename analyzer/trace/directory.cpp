@@ -6,7 +6,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
 #include "proto/format.h"
 
 namespace vramtrace::trace {
@@ -57,6 +57,8 @@ bool search(const fs::path& directory, int nesting, std::set<fs::path>& seen, Co
       found = true;
     } else if (name.starts_with(kSymbolsPrefix)) {
       contents.symbol_files.push_back(entry);
+    } else if (name.starts_with(kStatusPrefix) && !fs::is_directory(entry, error)) {
+      if (const auto status = read_job_status(entry)) contents.statuses.push_back(*status);
     } else if (nesting < kMaxNesting && fs::is_directory(entry, error)) {
       found |= search(entry, nesting + 1, seen, contents);
     }

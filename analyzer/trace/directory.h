@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/trace/job_status.h"
+
 namespace vramtrace::trace {
 
 // The files of stored symbols, which lie beside the processes' folders, start with this.
@@ -15,6 +17,7 @@ inline constexpr std::string_view kUnusedFile = "nothing-recorded";
 struct Contents {
   std::vector<std::filesystem::path> process_folders;
   std::vector<std::filesystem::path> symbol_files;
+  std::vector<JobStatus> statuses;
   std::vector<std::string> warnings;
 };
 

@@ -3,10 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <exception>
 #include <map>
 #include <stdexcept>
 
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
 #include "proto/event_codec.h"
 #include "proto/format.h"
 #include "proto/framing.h"
@@ -47,6 +48,11 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+// An observer ends the replay. It is no std::exception, which would pass for damage to the trace.
+struct Stop {
+  std::exception_ptr cause;
+};
+
 class ProcessReader {
  public:
   // The ring is copied first: what leaves it meanwhile is then found in the other files.
@@ -59,6 +65,7 @@ class ProcessReader {
       if (is_present(ring_path)) report_damage(ring_path, error.what());
     }
     read_records();
+    trace_.format_version = records_file_.version();
     read_ring();
     if (!trace_.records.identity) {
       throw std::runtime_error(
@@ -69,7 +76,18 @@ class ProcessReader {
 
   Records take_records() { return std::move(trace_.records); }
 
-  ProcessTrace read_events() {
+  ProcessTrace read() {
+    try {
+      read_events();
+    } catch (const Stop& stop) {
+      if (stop.cause) std::rethrow_exception(stop.cause);
+    }
+    if (options_.observer != nullptr) options_.observer->finish(trace_.ledger);
+    return std::move(trace_);
+  }
+
+ private:
+  void read_events() {
     if (options_.snapshot_unix_ns) {
       snapshot_ns_ =
           ledger::less_or_zero(*options_.snapshot_unix_ns, trace_.records.identity->start_unix_ns);
@@ -104,10 +122,8 @@ class ProcessReader {
     }
     trace_.stored_bytes += records_file_.whole_bytes() + ring_events_.size() * sizeof(ring::Slot);
     if (snapshot_ns_) trace_.snapshot = trace_.ledger;
-    return std::move(trace_);
   }
 
- private:
   void report_damage(const fs::path& path, const std::string& problem) {
     trace_.damaged = true;
     trace_.warnings.push_back(printable(fmt::format(
@@ -192,9 +208,10 @@ class ProcessReader {
       snapshot_ns_.reset();
     }
     trace_.dropped_events += missed;
+    if (missed > 0) trace_.resumed_at_call = restored.state().now.call_count;
+    observe([&](Observer& observer) { observer.restore(trace_.ledger, restored); });
     trace_.ledger = std::move(restored);
     in_step_ = true;
-    if (options_.on_restore) options_.on_restore(trace_.ledger);
   }
 
   void apply_ring() {
@@ -211,13 +228,40 @@ class ProcessReader {
   }
 
   void apply(std::span<const Event> events) {
-    if (options_.on_events) options_.on_events(events);
-    for (const Event& event : events) {
-      if (snapshot_ns_ && event.time_ns > *snapshot_ns_) {
-        trace_.snapshot = trace_.ledger;
-        snapshot_ns_.reset();
+    if (options_.observer == nullptr) {
+      for (const Event& event : events) apply(event);
+    }
+    observe([&](Observer& observer) {
+      while (!events.empty()) {
+        const size_t count = observer.look_ahead(events, trace_.ledger);
+        if (count == 0) throw Stop();  // NOLINT(bugprone-std-exception-baseclass): see Stop
+        for (const Event& event : events.first(count)) {
+          apply(event);
+          observer.take(event, trace_.ledger);
+        }
+        events = events.subspan(count);
       }
-      trace_.ledger.apply(event);
+    });
+  }
+
+  void apply(const Event& event) {
+    if (snapshot_ns_ && event.time_ns > *snapshot_ns_) {
+      trace_.snapshot = trace_.ledger;
+      snapshot_ns_.reset();
+    }
+    if (trace_.format_version == 1 && options_.infer_mark && event.op == Op::kAlloc &&
+        event.memory() == Memory::kTensor) {
+      if (const auto mark = options_.infer_mark(event, trace_.records))
+        trace_.ledger.add_mark(*mark);
+    }
+    trace_.ledger.apply(event);
+  }
+
+  void observe(const auto& call) {
+    try {
+      if (options_.observer != nullptr) call(*options_.observer);
+    } catch (const std::exception&) {
+      throw Stop{std::current_exception()};  // NOLINT(bugprone-std-exception-baseclass): see Stop
     }
   }
 
@@ -237,7 +281,7 @@ class ProcessReader {
 }  // namespace
 
 ProcessTrace read_process(const fs::path& folder, const ReadOptions& options) {
-  return ProcessReader(folder, options).read_events();
+  return ProcessReader(folder, options).read();
 }
 
 Records read_records(const fs::path& folder) {

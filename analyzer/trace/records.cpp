@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
 #include "proto/format.h"
 #include "proto/trace.pb.h"
 
@@ -61,8 +61,8 @@ Context convert(const pb::Context& context) {
 Failure convert(const pb::Failure& failure) {
   Failure converted{value_if(failure.has_device_used_bytes(), failure.device_used_bytes()),
                     value_if(failure.has_process_bytes(), failure.process_bytes())};
-  for (const auto& holder : failure.holders())
-    converted.bytes_by_pid[holder.pid()] += holder.bytes();
+  for (const auto& totals : failure.holders())
+    converted.bytes_by_pid[totals.pid()] += totals.bytes();
   return converted;
 }
 
@@ -86,7 +86,8 @@ void add_stack(Records& records, const pb::Stack& stack) {
                                      .api = stack.api(),
                                      .backward = earlier(stack.backward()),
                                      .autograd_node = stack.autograd_node(),
-                                     .thread_origin = earlier(stack.thread_origin())});
+                                     .thread_origin = earlier(stack.thread_origin()),
+                                     .operator_name = stack.operator_name()});
 }
 
 void add_record(Records& records, const pb::Record& record) {
@@ -151,6 +152,9 @@ void add_record(Records& records, const pb::Record& record) {
       cell.lines[line.line()] = printable(trim(line.text()));
       break;
     }
+    case pb::Record::kVisibleDevicesChange:
+      records.visible_devices_change = record.visible_devices_change().stack();
+      break;
     case pb::Record::KIND_NOT_SET:  // A kind from a later release of the same format.
       break;
   }

@@ -50,6 +50,7 @@ struct Stack {
   uint32_t backward = 0;
   uint32_t autograd_node = 0;
   uint32_t thread_origin = 0;
+  uint32_t operator_name = 0;
 };
 
 struct Init {
@@ -147,6 +148,7 @@ struct Records {
   std::vector<Init> inits;
   std::vector<Context> contexts;
   std::vector<Sharing> sharings;
+  uint32_t visible_devices_change = 0;  // The stack of the latest.
   std::vector<std::string> notes;
   bool recording_stopped = false;
   bool ring_in_memory = false;

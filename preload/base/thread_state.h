@@ -31,15 +31,20 @@ struct ThreadState {
   bool in_recorder = false;  // Hooks reached from here on only forward.
   bool in_driver = false;    // Inside a driver call that a hook has already seen.
   bool in_runtime = false;
+  bool serves_model = false;  // It was started inside a model's call, as DataParallel's are.
   bool driver_saw_memory_call = false;  // During the current runtime call.
   uint8_t fork_gate_depth = 0;
+  uint8_t model_flags = 0;  // Of `model_call`.
   uint32_t id = 0;
   const char* api = nullptr;  // The outermost hooked function.
 
   StackId origin = 0;
   StackId backward = 0;
   const char* autograd_node = nullptr;
-  StackId module_load = 0;  // Set by CUPTI, until the memory that the module took is sampled.
+  const char* operator_name = nullptr;
+  StackId model_call = 0;     // From the call of an outermost model until its first tensor.
+  uint64_t run_delay_ns = 0;  // The time that it had waited for a processor, at its last gap.
+  StackId module_load = 0;    // Set by CUPTI, until the memory that the module took is sampled.
 
   // The last cudaSetDevice.
   int chosen_device = -1;

@@ -10,6 +10,8 @@
 #include "preload/base/modules.h"
 #include "preload/cuda/driver.h"
 #include "preload/cuda/nvml.h"
+#include "preload/frameworks/libraries.h"
+#include "preload/stacks/capture.h"
 #include "preload/stacks/python_stack.h"
 #include "preload/writer/trace.h"
 
@@ -63,12 +65,14 @@ record::Gpu describe_gpu(int device) {
   return gpu;
 }
 
-// Wheels keep libtorch_python in torch/lib, and so does conda, unlike the other libraries.
 std::string pytorch_version() {
-  const std::string library = find_module_path("libtorch_python");
-  if (library.empty()) return "";
-  const std::string folder = library.substr(0, library.rfind('/'));
-  const std::string text = read_file_start(folder + "/../version.py", 4096);
+  std::string folder;
+  for_each_module([&](const Module& module) {
+    folder = frameworks::torch_folder_of(module.path());
+    return !folder.empty();
+  });
+  if (folder.empty()) return "";
+  const std::string text = read_file_start(folder + "/version.py", 4096);
   const size_t begin = text.find_first_of("'\"", text.find("__version__ ="));
   if (begin == std::string::npos) return "";
   return text.substr(begin + 1, text.find_first_of("'\"", begin + 1) - begin - 1);
@@ -86,6 +90,15 @@ void write_environment_facts() {
 void write_final_facts() {
   if (const char* value = std::getenv("CUDA_VISIBLE_DEVICES")) {
     write_fact("exit-env:CUDA_VISIBLE_DEVICES", value);
+  }
+}
+
+void note_assignment(std::string_view variable) {
+  static constinit std::atomic<StackId> last = 0;
+  if (variable != "CUDA_VISIBLE_DEVICES") return;
+  const StackId stack = capture_stack(NativeFrames::kWithoutPythonLine).id;
+  if (last.exchange(stack) != stack && trace::records_have_room()) {
+    trace::write_record(record::encode(record::VisibleDevicesChange{stack}));
   }
 }
 

@@ -1,11 +1,17 @@
 #include "preload/cuda/work.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
+#include <string>
+#include <utility>
 
+#include "preload/base/files.h"
 #include "preload/cuda/contexts.h"
 #include "preload/stacks/capture.h"
 #include "preload/writer/trace.h"
+#include "proto/ledger/state.h"
 
 namespace vramtrace::preload::cuda {
 
@@ -52,10 +58,21 @@ Event event_with_stack(Op op, int device, Work kind) {
           .device = static_cast<uint16_t>(device)};
 }
 
+// The time that the kernel has kept this thread from a processor since the last call. Its count is
+// the second figure of the file, which some kernels lack.
+uint64_t run_delay_since_last_gap() {
+  const std::string figures = read_file_start("/proc/thread-self/schedstat", 64);
+  const uint64_t total = std::strtoull(figures.c_str() + (figures.find(' ') + 1), nullptr, 10);
+  return ledger::less_or_zero(total, std::exchange(this_thread.run_delay_ns, total));
+}
+
 // Out of line, so that the usual call saves no registers for them.
 [[gnu::noinline, gnu::cold]] void write_gap(int device, Work kind, uint64_t nanoseconds) {
   Event gap = event_with_stack(Op::kGap, device, kind);
   gap.duration_us = to_microseconds(nanoseconds);
+  if (gap.duration_us > ledger::kLongCallUs) {
+    gap.amount = to_microseconds(std::min(nanoseconds, run_delay_since_last_gap()));
+  }
   trace::write(gap);
 }
 

@@ -10,7 +10,7 @@
 #include "preload/cuda/account.h"
 #include "preload/cuda/api.h"
 #include "preload/cuda/lifetime.h"
-#include "preload/hooks/pytorch.h"
+#include "preload/frameworks/allocator.h"
 #include "preload/stacks/capture.h"
 
 namespace vramtrace::preload::hooks {
@@ -59,7 +59,8 @@ class MemoryHandler : public Handler {
   cuda::Call finished_call(NativeFrames frames = NativeFrames::kAlways) const {
     const uint64_t time = now();
     const Captured captured = capture_stack(frames);
-    return {captured.id, captured.in_torch_allocator ? torch_allocator_role() : cuda::Owner::kJob,
+    return {captured.id,
+            captured.in_torch_allocator ? frameworks::torch_allocator_role() : cuda::Owner::kJob,
             time, to_microseconds(time - start_time_)};
   }
 

@@ -1,17 +1,20 @@
-// The process's own life: start-up, threads, unloading, fork and exit.
+// The process's own life: start-up, threads, its variables, unloading, fork and exit.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <new>
 
 #include "preload/base/config.h"
 #include "preload/base/fork_gate.h"
 #include "preload/base/modules.h"
+#include "preload/cuda/facts.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/cuda/work.h"
+#include "preload/frameworks/models.h"
 #include "preload/hooks/export.h"
 #include "preload/stacks/capture.h"
 #include "preload/stacks/native_stack.h"
@@ -25,12 +28,14 @@ struct ThreadStart {
   void* (*routine)(void*);
   void* argument;
   StackId origin;
+  bool serves_model;
 };
 
 void* run_thread(void* boxed) {
   const ThreadStart start = *static_cast<ThreadStart*>(boxed);
   delete static_cast<ThreadStart*>(boxed);
   this_thread.origin = start.origin;
+  this_thread.serves_model = start.serves_model;
   return start.routine(start.argument);
 }
 
@@ -47,7 +52,8 @@ int create_thread(pthread_t* thread, const pthread_attr_t* attributes, void* (*r
     guarded([&] {
       python::look_for_interpreter();
       const StackId stack = capture_stack(NativeFrames::kWithoutPythonLine).id;
-      start = new ThreadStart{routine, argument, stack_table::as_origin(stack)};
+      start = new ThreadStart{routine, argument, stack_table::as_origin(stack),
+                              frameworks::is_in_model()};
     });
   }
   if (start == nullptr) return real(thread, attributes, routine, argument);
@@ -94,6 +100,21 @@ template <NextSymbol& kNext>
   for (;;) syscall(SYS_exit_group, status);
 }
 
+// For setenv, whose first argument is a name, and putenv, whose only one is "NAME=VALUE".
+template <NextSymbol& kNext, typename... Rest>
+int set_variable(const char* text, Rest... rest) {
+  const int result = kNext.get<int (*)(const char*, Rest...)>()(text, rest...);
+  if (result == 0 && cuda::is_tracking() && !this_thread.in_recorder) {
+    guarded([&] { cuda::note_assignment({text, std::strcspn(text, "=")}); });
+  }
+  return result;
+}
+
+constinit NextSymbol next_setenv("setenv");
+VRAMTRACE_EXPORT(setenv,
+                 static_cast<int (*)(const char*, const char*, int)>(&set_variable<next_setenv>));
+constinit NextSymbol next_putenv("putenv");
+VRAMTRACE_EXPORT(putenv, static_cast<int (*)(const char*)>(&set_variable<next_putenv>));
 VRAMTRACE_HOOK(next_pthread_create, pthread_create, create_thread);
 VRAMTRACE_HOOK(next_dlclose, dlclose, close_library);
 VRAMTRACE_HOOK(next_exit, _exit, exit_at_once);

@@ -57,7 +57,7 @@ bool wants_native(NativeFrames when, bool has_python_frames) {
   notebook::describe_cells(frames);
   const Captured captured =
       stack_table::intern({std::move(frames), native, thread.api, thread.backward,
-                           thread.autograd_node, thread.origin});
+                           thread.autograd_node, thread.origin, thread.operator_name});
   if (cacheable) cache.insert(hash, captured);
   return captured;
 }
@@ -79,7 +79,7 @@ Captured capture_stack(NativeFrames when) {
     hash.add(stack.hash, module_epoch.load());
   }
   hash.add(thread.api, uint64_t{thread.backward} << 32 | thread.origin);
-  hash.add(thread.autograd_node, 0);
+  hash.add(thread.autograd_node, reinterpret_cast<uintptr_t>(thread.operator_name));
 
   if (const auto known = cache.find(hash.value())) return *known;
   return define(native, hash.value(), trace::is_open() && python::hashes_are_reliable());

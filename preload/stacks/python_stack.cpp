@@ -20,6 +20,8 @@ using Dealloc = void (*)(void*);
 struct Runtime : Interpreter {
   Layout layout = {};
   char* code_type = nullptr;
+  const char* state = nullptr;  // _PyRuntime.
+  int collecting = kAbsent;     // The offset of the collector's flag.
   const void* (*thread_state)() = nullptr;
   int (*finalizing)() = nullptr;
   int (*line_of)(const void* code, int offset) = nullptr;
@@ -60,6 +62,15 @@ Runtime* supported_runtime() {
   return found != nullptr && found->supported ? found : nullptr;
 }
 
+int offset_of_collecting(const Layout& layout, const char* state) {
+  constexpr uint64_t kPastAnyField = 1 << 16;
+  if (state == nullptr) return kAbsent;
+  if (layout.collecting_base == kAbsent) return layout.collecting;
+  const uint64_t offset =
+      field<uint64_t>(state, layout.collecting_base) + field<uint64_t>(state, layout.collecting);
+  return offset < kPastAnyField ? static_cast<int>(offset) : kAbsent;
+}
+
 std::unique_ptr<Runtime> inspect(const Module& module) {
   const char* (*get_version)() = nullptr;
   module.load(get_version, "Py_GetVersion");
@@ -79,6 +90,11 @@ std::unique_ptr<Runtime> inspect(const Module& module) {
     return found->code_type != nullptr;
   });
 
+  for_each_module([&](const Module& any) {
+    any.load(found->state, "_PyRuntime");
+    return found->state != nullptr;
+  });
+
   const auto* layout = std::find_if(kLayouts.begin(), kLayouts.end(), [&](const Layout& known) {
     return found->version.starts_with("3." + std::to_string(known.minor) + ".");
   });
@@ -90,20 +106,33 @@ std::unique_ptr<Runtime> inspect(const Module& module) {
       found->code_type != nullptr && field(found->code_type, kTypeName) != nullptr &&
       found->code.contains(field(found->code_type, kTypeName)) &&
       std::strcmp(field<const char*>(found->code_type, kTypeName), "code") == 0;
-  if (found->supported) found->layout = *layout;
+  if (!found->supported) return found;
+  found->layout = *layout;
+  found->collecting = offset_of_collecting(*layout, found->state);
   return found;
+}
+
+const void* thread_of(const Runtime& python) {
+  return python.finalizing() == 0 ? python.thread_state() : nullptr;
+}
+
+const void* top_frame(const Runtime& python) {
+  const void* thread = thread_of(python);
+  if (thread == nullptr) return nullptr;
+  const void* frame = field(thread, python.layout.thread_frame);
+  const bool is_c_frame = python.layout.c_frame_frame != kAbsent && frame != nullptr;
+  return is_c_frame ? field(frame, python.layout.c_frame_frame) : frame;
+}
+
+const void* reference_at(const void* object, int offset) {
+  return reinterpret_cast<const void*>(field<uintptr_t>(object, offset) & ~kReferenceTags);
 }
 
 // Calls `visit` with each frame's code object and its position there, innermost first.
 template <typename Visit>
 bool walk(const Runtime& python, Visit visit) {
-  if (python.finalizing() != 0) return false;
-  const void* thread = python.thread_state();
-  if (thread == nullptr) return false;
+  const void* frame = top_frame(python);
   const Layout layout = python.layout;
-  const void* frame = field(thread, layout.thread_frame);
-  if (layout.c_frame_frame != kAbsent && frame != nullptr)
-    frame = field(frame, layout.c_frame_frame);
 
   const uint64_t mask = layout.instruction_scale != 0 ? UINT32_MAX : UINT64_MAX;
   size_t depth = 0;
@@ -211,6 +240,42 @@ std::vector<Frame> read_frames() {
                       read_line(*python, code, position)});
   });
   return frames;
+}
+
+LiveFrame LiveFrame::innermost() {
+  const Runtime* python = supported_runtime();
+  return {python, python != nullptr ? top_frame(*python) : nullptr};
+}
+
+LiveFrame LiveFrame::caller() const {
+  return {python_, field(frame_, static_cast<const Runtime*>(python_)->layout.frame_previous)};
+}
+
+std::string_view LiveFrame::function() const {
+  const auto& python = *static_cast<const Runtime*>(python_);
+  const void* code = reference_at(frame_, python.layout.frame_code);
+  if (code == nullptr || field(code, kObjectType) != python.code_type) return {};
+  const auto* name = field<const char*>(code, python.layout.code_name);
+  if ((field<uint8_t>(name, kStringState) & kCompactAscii) != kCompactAscii) return {};
+  const std::string_view whole(name + python.layout.ascii_data, field<size_t>(name, kStringLength));
+  return whole.substr(whole.rfind('.') + 1);
+}
+
+const void* LiveFrame::first_argument() const {
+  return reference_at(frame_, static_cast<const Runtime*>(python_)->layout.frame_locals);
+}
+
+const char* class_of(const void* object) {
+  return field<const char*>(field(object, kObjectType), kTypeName);
+}
+
+bool is_collecting() {
+  const Runtime* python = supported_runtime();
+  if (python == nullptr || python->collecting == kAbsent) return false;
+  const void* thread = thread_of(*python);
+  if (thread == nullptr) return false;
+  const void* owner = python->layout.minor == 8 ? python->state : field(thread, kThreadInterpreter);
+  return field<int>(owner, python->collecting) == 1;
 }
 
 void watch_code_objects() {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "preload/base/modules.h"
@@ -38,6 +39,30 @@ bool is_finalizing();
 bool hash_frames(Hash& hash);
 // Innermost first.
 std::vector<Frame> read_frames();
+
+// One of the calling thread's frames, read in place.
+class LiveFrame {
+ public:
+  static LiveFrame innermost();
+  explicit operator bool() const { return frame_ != nullptr; }
+  LiveFrame caller() const;
+
+  // Without its class. Empty unless it is ASCII.
+  std::string_view function() const;
+  // For a method, `self`. The function must have an argument, and no closure may share it.
+  const void* first_argument() const;
+
+ private:
+  LiveFrame(const Interpreter* python, const void* frame) : python_(python), frame_(frame) {}
+
+  const Interpreter* python_;
+  const void* frame_;
+};
+
+const char* class_of(const void* object);
+
+// Whether the cycle collector of the calling thread's interpreter is running.
+bool is_collecting();
 
 // A new code object may take a freed one's address. This has the interpreter report such frees.
 void watch_code_objects();

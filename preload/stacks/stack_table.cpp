@@ -13,6 +13,7 @@
 #include <unordered_map>
 
 #include "preload/base/fork_gate.h"
+#include "preload/frameworks/libraries.h"
 #include "preload/writer/records.h"
 #include "preload/writer/trace.h"
 
@@ -40,12 +41,6 @@ struct LoadedModule {
   bool is_torch_allocator = false;
 };
 
-// Before PyTorch 1.1 the allocator was in one of the last two.
-bool is_torch_allocator(std::string_view file) {
-  return file.starts_with("libc10_cuda") || file.starts_with("libcaffe2_gpu") ||
-         file.starts_with("libATen.so");
-}
-
 std::string absolute_path(const std::string& path) {
   if (path.starts_with('/')) return path;
   const std::unique_ptr<char, void (*)(void*)> resolved(
@@ -67,7 +62,8 @@ class Table {
     record::Stack stack = {.api = string_id(site.api),
                            .backward = site.backward,
                            .autograd_node = string_id(site.autograd_node),
-                           .thread_origin = site.thread_origin};
+                           .thread_origin = site.thread_origin,
+                           .operator_name = string_id(site.operator_name)};
     for (auto frame = site.python.rbegin(); frame != site.python.rend(); ++frame) {
       stack.python = id_of(frames_, {.caller = stack.python,
                                      .file = string_id(frame->file),
@@ -86,6 +82,12 @@ class Table {
     if (captured.id > stacks_.size()) stacks_.push_back(stack);
     if (trace::is_open()) publish();
     return captured;
+  }
+
+  uint32_t intern(const char* text) {
+    const uint32_t id = string_id(text);
+    if (trace::is_open()) publish();
+    return id;
   }
 
   StackId as_origin(StackId id) const {
@@ -175,7 +177,7 @@ class Table {
                std::string(module.path()),
                std::string(module.build_id()),
                0,
-               is_torch_allocator(module.file_name())};
+               frameworks::is_torch_allocator(module.file_name())};
       return true;
     });
     if (!exists) return no_module_;
@@ -224,6 +226,10 @@ auto with_table(Use use) {
 
 Captured intern(const CallSite& site) {
   return with_table([&](Table& locked) { return locked.intern(site); });
+}
+
+uint32_t string_id(const char* text) {
+  return with_table([&](Table& locked) { return locked.intern(text); });
 }
 
 StackId as_origin(StackId stack) {

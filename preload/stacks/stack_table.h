@@ -19,6 +19,7 @@ struct CallSite {
   StackId backward = 0;
   const char* autograd_node = nullptr;
   StackId thread_origin = 0;
+  const char* operator_name = nullptr;
 };
 
 struct Captured {
@@ -29,6 +30,9 @@ struct Captured {
 namespace stack_table {
 
 Captured intern(const CallSite& site);
+
+// The id of a string for an event to name. 0 when the table is full.
+uint32_t string_id(const char* text);
 
 // `stack` as the origin of a new thread. Threads that start their own successors, as a repeating
 // timer does, would otherwise make a longer chain and a new id each time.

@@ -27,6 +27,7 @@ enum Kind : protozero::pbf_tag_type {
   kNote,
   kExit,
   kCellLine,
+  kVisibleDevicesChange,
 };
 
 // Writes a message whose fields are numbered 1, 2, 3... in the order given.
@@ -106,7 +107,11 @@ std::string encode(uint32_t id, const Frame& frame) {
 
 std::string encode(uint32_t id, const Stack& stack) {
   return record_of(kStack, id, stack.python, stack.native, stack.api, stack.backward,
-                   stack.autograd_node, stack.thread_origin);
+                   stack.autograd_node, stack.thread_origin, stack.operator_name);
+}
+
+std::string encode(const VisibleDevicesChange& change) {
+  return record_of(kVisibleDevicesChange, change.stack);
 }
 
 std::string encode(const Init& init) {

@@ -54,6 +54,7 @@ struct Stack {
   uint32_t backward = 0;
   uint32_t autograd_node = 0;
   uint32_t thread_origin = 0;
+  uint32_t operator_name = 0;
 
   bool operator==(const Stack&) const = default;
 };
@@ -117,6 +118,10 @@ struct CellLine {
   std::string_view text;
 };
 
+struct VisibleDevicesChange {
+  uint32_t stack = 0;
+};
+
 struct Note {
   std::string_view text;
   bool recording_stopped = false;
@@ -137,6 +142,7 @@ std::string encode(const Failure& failure);
 std::string encode(const Sharing& sharing);
 std::string encode(const Note& note);
 std::string encode(const CellLine& cell);
+std::string encode(const VisibleDevicesChange& change);
 
 // Takes nothing from the heap, since _exit is called from signal handlers.
 class EncodedExit {

@@ -89,12 +89,13 @@ void RingBuffer::put_in_reserve(std::string_view record) {
 void RingBuffer::write_record(uint64_t first, std::string_view record) {
   const size_t count = ring::slots_for_record(record.size());
   const auto size = static_cast<uint32_t>(record.size());
-  std::memcpy(slot_at(first).payload.data(), &size, sizeof size);
   for (size_t part = 0; part < count; ++part) {
+    Payload payload = {};
     const size_t offset = part == 0 ? sizeof size : 0;
-    record.remove_prefix(
-        record.copy(slot_at(first + part).payload.data() + offset, ring::kPayloadBytes - offset));
-    commit(first + part, part == 0 ? ring::Content::kRecordStart : ring::Content::kRecordRest);
+    std::memcpy(payload.data(), &size, offset);
+    record.remove_prefix(record.copy(payload.data() + offset, payload.size() - offset));
+    commit(first + part, part == 0 ? ring::Content::kRecordStart : ring::Content::kRecordRest,
+           payload);
   }
 }
 

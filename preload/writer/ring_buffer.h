@@ -1,6 +1,7 @@
 // The writing side of the ring (proto/ring.h): any number of threads put, and one takes.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -31,10 +32,10 @@ class RingBuffer {
   bool put(const Event& event) {
     const uint64_t number = head_.fetch_add(1, std::memory_order_relaxed);
     if (!is_free(number) && !wait_for_room(number)) return false;
-    ring::Slot& slot = slot_at(number);
-    std::memcpy(slot.payload.data(), &event, sizeof event);
+    Payload payload = {};
+    std::memcpy(payload.data(), &event, sizeof event);
     __builtin_prefetch(&slot_at(number + 4), 1);
-    commit(number, ring::Content::kEvent);
+    commit(number, ring::Content::kEvent, payload);
     return true;
   }
   bool put(std::string_view record);
@@ -56,6 +57,8 @@ class RingBuffer {
   void detach_from_file();
 
  private:
+  using Payload = std::array<char, ring::kPayloadBytes>;
+
   static constexpr uint64_t kReservedSlots = 32;
 
   size_t mapping_bytes() const { return sizeof(ring::Header) + (mask_ + 1) * sizeof(ring::Slot); }
@@ -65,9 +68,14 @@ class RingBuffer {
     return number - tail_.load(std::memory_order_acquire) <= mask_ - kReservedSlots;
   }
   bool wait_for_room(uint64_t number);
-  void commit(uint64_t number, ring::Content content) {
-    std::atomic_ref(slot_at(number).stamp)
-        .store(ring::stamp(number, content), std::memory_order_release);
+  void commit(uint64_t number, ring::Content content, const Payload& payload) {
+    ring::Slot& slot = slot_at(number);
+    const uint64_t stamp = ring::stamp(number, content);
+    std::atomic_ref(slot.stamp).store(0, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_release);
+    slot.payload = payload;
+    slot.checksum = ring::checksum(stamp, payload);
+    std::atomic_ref(slot.stamp).store(stamp, std::memory_order_release);
     if (((number + 1) & mask_ >> 1) == 0) wake_reader();
   }
   void write_record(uint64_t first, std::string_view record);

@@ -1,5 +1,6 @@
 // The ledger to and from pb::Checkpoint.
 #include <algorithm>
+#include <functional>
 #include <stdexcept>
 #include <utility>
 
@@ -32,11 +33,11 @@ void check_failures(const State& state) {
   require(state.failures.size() <= ledger::kMaxFailures, "the number of failures");
   for (const ledger::Failures& failures : state.failures) {
     require(failures.device <= ledger::kHost && failures.memory <= Memory::kPinned, "a failure");
-    for (const ledger::Holding& holding : failures.scene.holdings) {
-      require(holding.holder < state.holders.size(), "a holding");
+    for (const ledger::Holding& holding : failures.snapshot.holdings) {
+      require(holding.totals < state.stacks.size(), "a holding");
     }
-    for (const ledger::PinnedSegment& segment : failures.scene.segments) {
-      require(segment.largest.holder < state.holders.size(), "a segment's holding");
+    for (const ledger::PartlyUsedSegment& segment : failures.snapshot.segments) {
+      require(segment.largest.totals < state.stacks.size(), "a segment's holding");
     }
   }
 }
@@ -45,20 +46,72 @@ void check_failures(const State& state) {
 void check(const State& state) {
   require(state.devices.size() == ledger::kHost + 1, "the number of devices");
   require(state.threads.size() == ledger::kThreadSlots, "the number of threads");
-  require(state.holders.size() <= 2 * ledger::kMaxHolders, "the number of holders");
+  require(state.stacks.size() <= 2 * ledger::kMaxStacks, "the number of stacks");
   require(state.calls.size() <= 2 * ledger::kMaxCalls, "the number of calls");
   for (const ledger::Device& device : state.devices) {
     require(device.work.size() == ledger::kCountedKinds, "the number of kinds of work");
     require(device.timeline.shift < 64 && device.timeline.points.size() <= ledger::kMaxPoints,
             "a timeline");
   }
-  for (const ledger::Holder& holder : state.holders) {
-    require(holder.device <= ledger::kHost && holder.memory <= Memory::kPinned &&
-                holder.history.size() <= ledger::kMaxSpans,
-            "a holder");
+  for (const ledger::StackTotals& totals : state.stacks) {
+    require(totals.device <= ledger::kHost && totals.memory <= Memory::kPinned &&
+                totals.history.size() <= ledger::kMaxSpans,
+            "a stack");
   }
   for (const ledger::Calls& calls : state.calls) require(calls.device <= ledger::kHost, "a call");
+  require(state.models.size() <= ledger::kMaxModels, "the number of models");
+  for (const ledger::Turns* turns : {&state.steps, &state.passes}) {
+    require(turns->markers.size() <= ledger::kMaxMarkers &&
+                turns->beginnings.size() <= ledger::kMaxPoints && turns->shift < 32,
+            "a count of turns");
+  }
+  for (const ledger::Release* release : {&state.last_release, &state.heaviest_release}) {
+    for (const ledger::FreedBlock& freed : release->blocks) {
+      require(freed.block.totals < state.stacks.size(), "a freed block's stack");
+    }
+  }
   check_failures(state);
+}
+
+// Blocks are stored as differences, which compress well. `change` adds or subtracts.
+void combine(Block& block, const Block& other, auto change) {
+  block.address = change(block.address, other.address);
+  block.number = change(block.number, other.number);
+  ledger::Moment& birth = block.birth;
+  birth = {change(birth.time_ns, other.birth.time_ns),
+           change(birth.call_count, other.birth.call_count), change(birth.step, other.birth.step),
+           change(birth.pass, other.birth.pass),
+           change(birth.model_calls, other.birth.model_calls)};
+}
+
+// Format 1 gave a block only the time of its birth. Its stack's history has the rest, roughly.
+void complete_format_1(const State& state, std::vector<Block>& blocks) {
+  std::ranges::sort(blocks, {},
+                    [](auto& block) { return std::pair(block.totals, block.birth.time_ns); });
+  uint32_t least = 0;
+  for (size_t at = 0; at < blocks.size(); ++at) {
+    Block& block = blocks[at];
+    if (at == 0 || block.totals != blocks[at - 1].totals) least = 0;
+    const ledger::StackTotals& totals = state.stacks[block.totals];
+    const auto& spans = totals.history;
+    const auto span = std::ranges::find_if(
+        spans, [&](auto& one) { return one.last.time_ns >= block.birth.time_ns; });
+    const ledger::Moment from = span == spans.begin() ? totals.first : span[-1].last;
+    const ledger::Moment to = span == spans.end() ? from : span->last;
+    const auto along = [&](uint64_t length) {
+      const auto elapsed = ledger::less_or_zero(block.birth.time_ns, from.time_ns);
+      return to.time_ns > from.time_ns ? length * elapsed / (to.time_ns - from.time_ns) : 0;
+    };
+    block.birth.call_count = from.call_count + along(to.call_count - from.call_count);
+    const uint64_t number =
+        (span - spans.begin()) * totals.span_allocations +
+        along(spans.end() - span > 1 ? totals.span_allocations : totals.last_span_allocations);
+    const bool freed_none = totals.live.blocks == totals.allocated.blocks;
+    block.number = least =
+        freed_none
+            ? least + 1
+            : std::clamp<uint64_t>(number, 1, std::max<uint64_t>(totals.allocated.blocks, 1));
+  }
 }
 
 }  // namespace
@@ -66,12 +119,10 @@ void check(const State& state) {
 std::string Ledger::checkpoint() const {
   Checkpoint<const State&> checkpoint{state_, live_blocks()};
   std::ranges::sort(checkpoint.blocks, {},
-                    [](const Block& block) { return std::pair(block.holder, block.address); });
+                    [](const Block& block) { return std::pair(block.totals, block.number); });
   Block previous;
-  for (Block& block : checkpoint.blocks) {
-    block.address -= std::exchange(previous.address, block.address);
-    block.birth_ns -= std::exchange(previous.birth_ns, block.birth_ns);
-  }
+  for (Block& block : checkpoint.blocks)
+    combine(block, std::exchange(previous, block), std::minus());
   std::string message;
   protozero::pbf_writer writer(message);
   ledger::MessageWriter::write(writer, checkpoint);
@@ -88,9 +139,13 @@ Ledger Ledger::restore(std::string_view message) {
   check(checkpoint.state);
   Block previous;
   for (Block& block : checkpoint.blocks) {
-    block.address += previous.address;
-    block.birth_ns += previous.birth_ns;
+    require(block.totals < checkpoint.state.stacks.size(), "a block's stack");
+    combine(block, previous, std::plus());
     previous = block;
+  }
+  if (std::ranges::all_of(checkpoint.blocks,
+                          [](const Block& block) { return block.number == 0; })) {
+    complete_format_1(checkpoint.state, checkpoint.blocks);
   }
   Ledger restored;
   restored.state_ = std::move(checkpoint.state);
@@ -103,10 +158,10 @@ void Ledger::rebuild_indexes(const std::vector<Block>& blocks) {
     if (map.find(entry.key, entry.group)) throw std::runtime_error("an entry is repeated");
     map.insert(entry);
   };
-  for (uint32_t index = 0; index < state_.holders.size(); ++index) {
-    const ledger::Holder& holder = state_.holders[index];
-    insert_new(holder_indexes_,
-               IndexEntry{holder.stack, group_of(holder.device, holder.memory), index});
+  for (uint32_t index = 0; index < state_.stacks.size(); ++index) {
+    const ledger::StackTotals& totals = state_.stacks[index];
+    insert_new(totals_indexes_,
+               IndexEntry{totals.stack, group_of(totals.device, totals.memory), index});
   }
   for (uint32_t index = 0; index < state_.calls.size(); ++index) {
     IndexEntry entry = entry_of(state_.calls[index]);
@@ -115,10 +170,9 @@ void Ledger::rebuild_indexes(const std::vector<Block>& blocks) {
   }
   require(blocks.size() <= ledger::kMaxBlocks, "the number of blocks");
   for (const Block& block : blocks) {
-    require(block.holder < state_.holders.size(), "a block's holder");
-    const ledger::Holder& holder = state_.holders[block.holder];
-    insert_new(blocks_, BlockEntry{block.address, group_of(holder.device, holder.memory),
-                                   block.holder, block.bytes, block.birth_ns});
+    const ledger::StackTotals& totals = state_.stacks[block.totals];
+    insert_new(blocks_, BlockEntry{block.address, group_of(totals.device, totals.memory),
+                                   block.totals, block.bytes, block.birth, block.number});
   }
   awaiting_retry_ = std::ranges::any_of(state_.failures, &ledger::Failures::awaiting_retry);
 }

@@ -9,17 +9,17 @@ namespace vramtrace {
 
 using ledger::Block;
 using ledger::Failures;
-using ledger::Scene;
+using ledger::OomSnapshot;
 using ledger::State;
 
 namespace {
 
-constexpr size_t kHoldingsInScene = 64;
-constexpr size_t kSegmentsInScene = 8;
+constexpr size_t kHoldingsInSnapshot = 64;
+constexpr size_t kSegmentsInSnapshot = 8;
 
-// A scene reads every holder and block. Over a run, that may cost this much and no more.
-constexpr uint64_t kFreeSceneCost = uint64_t{1} << 24;
-constexpr uint64_t kSceneCostPerEvent = 4;
+// A snapshot reads every stack and block. Over a run, that may cost this much and no more.
+constexpr uint64_t kFreeSnapshotCost = uint64_t{1} << 24;
+constexpr uint64_t kSnapshotCostPerEvent = 4;
 
 template <typename Item, typename Weight>
 void keep_heaviest(std::vector<Item>& items, size_t count, Weight weight) {
@@ -29,52 +29,54 @@ void keep_heaviest(std::vector<Item>& items, size_t count, Weight weight) {
 }
 
 // Both lists are sorted by address.
-void describe_cache(const std::vector<Block>& segments, const std::vector<Block>& tenants,
-                    Scene& scene) {
-  if (!tenants.empty() && (tenants.back().address & kSyntheticAddress) != 0) return;
+void describe_cache(const std::vector<Block>& segments, const std::vector<Block>& inner,
+                    OomSnapshot& snapshot) {
+  if (!inner.empty() && (inner.back().address & kSyntheticAddress) != 0) return;
   uint64_t largest_free = 0;
-  auto tenant = tenants.begin();
+  auto block = inner.begin();
   for (const Block& segment : segments) {
     if ((segment.address & kSyntheticAddress) != 0) return;
-    ledger::PinnedSegment pinned{.bytes = segment.bytes, .free_bytes = segment.bytes};
+    ledger::PartlyUsedSegment partly_used{.bytes = segment.bytes, .free_bytes = segment.bytes};
     const uint64_t end = segment.address + segment.bytes;
     uint64_t free_from = segment.address;
-    for (; tenant != tenants.end() && tenant->address < end; ++tenant) {
-      if (tenant->address < segment.address) continue;
-      largest_free = std::max(largest_free, ledger::less_or_zero(tenant->address, free_from));
-      free_from = tenant->address + tenant->bytes;
-      pinned.free_bytes = ledger::less_or_zero(pinned.free_bytes, tenant->bytes);
-      if (tenant->bytes > pinned.largest.amount.bytes) {
-        pinned.largest = {tenant->holder, {tenant->bytes, 1}};
+    for (; block != inner.end() && block->address < end; ++block) {
+      if (block->address < segment.address) continue;
+      largest_free = std::max(largest_free, ledger::less_or_zero(block->address, free_from));
+      free_from = block->address + block->bytes;
+      partly_used.free_bytes = ledger::less_or_zero(partly_used.free_bytes, block->bytes);
+      if (block->bytes > partly_used.largest.amount.bytes) {
+        partly_used.largest = {block->totals, {block->bytes, 1}};
       }
     }
     largest_free = std::max(largest_free, ledger::less_or_zero(end, free_from));
-    if (pinned.largest.amount.blocks > 0 && pinned.free_bytes > 0) scene.segments.push_back(pinned);
+    if (partly_used.largest.amount.blocks > 0 && partly_used.free_bytes > 0)
+      snapshot.segments.push_back(partly_used);
   }
-  scene.largest_free_block = largest_free;
+  snapshot.largest_free_block = largest_free;
 }
 
-Scene describe(const State& state, std::vector<Block> blocks, uint16_t device) {
-  Scene scene{.time_ns = state.now.time_ns};
-  for (uint32_t index = 0; index < state.holders.size(); ++index) {
-    const ledger::Holder& holder = state.holders[index];
-    if (holder.device == device && holder.live.blocks > 0) {
-      scene.holdings.push_back({index, holder.live});
+OomSnapshot describe(const State& state, std::vector<Block> blocks, uint16_t device) {
+  OomSnapshot snapshot{.time_ns = state.now.time_ns};
+  for (uint32_t index = 0; index < state.stacks.size(); ++index) {
+    const ledger::StackTotals& totals = state.stacks[index];
+    if (totals.device == device && totals.live.blocks > 0) {
+      snapshot.holdings.push_back({index, totals.live});
     }
   }
-  keep_heaviest(scene.holdings, kHoldingsInScene, [](auto& held) { return held.amount.bytes; });
+  keep_heaviest(snapshot.holdings, kHoldingsInSnapshot,
+                [](auto& held) { return held.amount.bytes; });
 
   std::ranges::sort(blocks, {}, &Block::address);
   std::vector<Block> segments;
-  std::vector<Block> tenants;
+  std::vector<Block> inner;
   for (const Block& block : blocks) {
-    const ledger::Holder& holder = state.holders[block.holder];
-    if (holder.device != device || holder.memory == Memory::kDirect) continue;
-    (holder.memory == Memory::kCache ? segments : tenants).push_back(block);
+    const ledger::StackTotals& totals = state.stacks[block.totals];
+    if (totals.device != device || totals.memory == Memory::kDirect) continue;
+    (totals.memory == Memory::kCache ? segments : inner).push_back(block);
   }
-  describe_cache(segments, tenants, scene);
-  keep_heaviest(scene.segments, kSegmentsInScene, &ledger::PinnedSegment::free_bytes);
-  return scene;
+  describe_cache(segments, inner, snapshot);
+  keep_heaviest(snapshot.segments, kSegmentsInSnapshot, &ledger::PartlyUsedSegment::free_bytes);
+  return snapshot;
 }
 
 // When the list is full, the entry that failed longest ago gives way.
@@ -114,10 +116,10 @@ void Ledger::fail(const Event& event) {
   failures.balance = state_.devices[device].now;
 
   // Requests that may yet be retried leave half of the budget to those that are final.
-  const uint64_t budget = kFreeSceneCost + kSceneCostPerEvent * state_.events;
-  if (state_.scene_cost <= (event.memory() == Memory::kCache ? budget / 2 : budget)) {
-    state_.scene_cost += state_.holders.size() + blocks_.size();
-    failures.scene = describe(state_, live_blocks(), device);
+  const uint64_t budget = kFreeSnapshotCost + kSnapshotCostPerEvent * state_.events;
+  if (state_.snapshot_cost <= (event.memory() == Memory::kCache ? budget / 2 : budget)) {
+    state_.snapshot_cost += state_.stacks.size() + blocks_.size();
+    failures.snapshot = describe(state_, live_blocks(), device);
   }
 }
 

@@ -7,22 +7,17 @@ namespace vramtrace::ledger {
 namespace {
 
 void absorb(Span& span, const Span& later) {
-  span = {.last = later.last,
-          .floor = std::min(span.floor, later.floor),
-          .top = std::max(span.top, later.top),
-          .floor_blocks = std::min(span.floor_blocks, later.floor_blocks),
-          .highs = later.highs,
-          .bursts = later.bursts};
+  span = {later.last, std::min(span.floor, later.floor), std::max(span.top, later.top)};
 }
 
-void halve(Holder& holder) {
-  std::vector<Span>& spans = holder.history;
+void halve(StackTotals& totals) {
+  std::vector<Span>& spans = totals.history;
   for (size_t at = 0; at < spans.size() / 2; ++at) {
     spans[at] = spans[2 * at];
     absorb(spans[at], spans[2 * at + 1]);
   }
   spans.resize(spans.size() / 2);
-  holder.span_allocations *= 2;
+  totals.span_allocations *= 2;
 }
 
 void absorb(Point& point, const Point& later) {
@@ -63,32 +58,27 @@ void thin(Timeline& timeline) {
 
 }  // namespace
 
-void add_to_history(Holder& holder, Amount before, Moment now) {
-  const Span span{.last = now,
-                  .floor = before.bytes,
-                  .top = holder.live.bytes,
-                  .floor_blocks = static_cast<uint32_t>(before.blocks),
-                  .highs = holder.highs,
-                  .bursts = holder.bursts};
-  std::vector<Span>& spans = holder.history;
-  if (!spans.empty() && holder.last_span_allocations < holder.span_allocations) {
+void add_to_history(StackTotals& totals, uint64_t before, const Moment& now) {
+  const Span span{.last = now, .floor = before, .top = totals.live.bytes};
+  std::vector<Span>& spans = totals.history;
+  if (!spans.empty() && totals.last_span_allocations < totals.span_allocations) {
     absorb(spans.back(), span);
-    ++holder.last_span_allocations;
+    ++totals.last_span_allocations;
     return;
   }
-  if (spans.size() == kMaxSpans) halve(holder);
+  if (spans.size() == kMaxSpans) halve(totals);
   if (spans.size() == spans.capacity()) spans.reserve(std::min(kMaxSpans, spans.size() * 2 + 1));
   spans.push_back(span);
-  holder.last_span_allocations = 1;
+  totals.last_span_allocations = 1;
 }
 
-Point& add_to_timeline(Timeline& timeline, const Balance& balance, Moment now) {
+Point& add_to_timeline(Timeline& timeline, const Balance& balance, const Moment& now) {
   const Point point{.time_ns = now.time_ns,
                     .peak = balance,
                     .min_live = balance.live(),
                     .max_total = balance.total(),
                     .min_idle = balance.idle(),
-                    .clock = now.clock,
+                    .call_count = now.call_count,
                     .last_live = balance.live(),
                     .last_total = balance.total()};
   std::vector<Point>& points = timeline.points;

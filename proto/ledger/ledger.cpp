@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "proto/ledger/history.h"
+#include "proto/ledger/turns.h"
 
 namespace vramtrace {
 
@@ -11,8 +12,8 @@ using ledger::Amount;
 using ledger::Balance;
 using ledger::Calls;
 using ledger::Device;
-using ledger::Holder;
 using ledger::less_or_zero;
+using ledger::StackTotals;
 
 namespace {
 
@@ -96,41 +97,50 @@ void Ledger::apply(const Event& event) {
     case Op::kShutdown:
       shut_down();
       break;
+    case Op::kMark:
+      return add_mark(event);
   }
   if (event.stack != 0) follow_thread(event);
+}
+
+void Ledger::add_mark(const Event& mark) {
+  if (state_.shutdown_ns) return;
+  state_.now.time_ns = std::max(state_.now.time_ns, mark.time_ns - mark.time_ns % 1000);
+  const uint32_t turns = ledger::add_mark(state_, mark);
+  if (turns > 0)
+    add_call({.amount = turns, .stack = mark.stack, .op = Op::kMark, .detail = mark.detail});
 }
 
 void Ledger::allocate(const Event& event) {
   const uint16_t account = account_of(event);
   const uint32_t group = group_of(account, event.memory());
-  if (BlockEntry* stale = blocks_.find(event.address, group)) release(stale, 0, 0);
+  if (BlockEntry* stale = blocks_.find(event.address, group)) release(stale, {});
+  if (!state_.last_release.blocks.empty() && event.memory() != Memory::kCache &&
+      !state_.shutdown_ns) {
+    end_release();
+  }
   if (awaiting_retry_) note_retry(event);
   tick();
   ++state_.allocations;
 
-  const uint32_t index = holder_index(event.stack, account, event.memory());
+  const uint32_t index = totals_index(event.stack, account, event.memory());
+  StackTotals& totals = state_.stacks[index];
+  save_before_change(totals);
+  const uint64_t before = totals.live.bytes;
+  totals.live = {before + event.amount, totals.live.blocks + 1};
+  totals.allocated = {totals.allocated.bytes + event.amount, totals.allocated.blocks + 1};
+  totals.max_bytes = std::max(totals.max_bytes, totals.live.bytes);
+  totals.cuda_us += event.duration_us;
+  totals.thread = event.thread;
+  totals.flags = event.flags;
   if (blocks_.size() < ledger::kMaxBlocks) {
-    blocks_.insert({event.address, group, index, event.amount, state_.now.time_ns});
+    blocks_.insert({event.address, group, index, event.amount, state_.now,
+                    static_cast<uint32_t>(totals.allocated.blocks)});
   } else {
     ++state_.untracked_blocks;
   }
-
-  Holder& holder = state_.holders[index];
-  save_before_change(holder);
-  const Amount before = holder.live;
-  holder.live = {before.bytes + event.amount, before.blocks + 1};
-  holder.allocated = {holder.allocated.bytes + event.amount, holder.allocated.blocks + 1};
-  holder.cuda_us += event.duration_us;
-  holder.thread = event.thread;
-  if (holder.live.bytes > holder.crest.bytes) holder.crest = holder.live;
-  if (holder.live.bytes > holder.max_bytes) {
-    holder.max_bytes = holder.live.bytes;
-    ++holder.highs;
-  }
-  if (holder.bursts == 0 || holder.frees_seen != state_.frees) ++holder.bursts;
-  holder.frees_seen = state_.frees;
   if (!state_.shutdown_ns) {
-    ledger::add_to_history(holder, before, state_.now);
+    ledger::add_to_history(totals, before, state_.now);
     state_.last_allocation = state_.now;
   }
 
@@ -151,7 +161,7 @@ void Ledger::free(const Event& event) {
   const uint16_t account = account_of(event);
   Device& device = state_.devices[account];
   if (BlockEntry* block = blocks_.find(event.address, group_of(account, event.memory()))) {
-    release(block, event.stack, event.thread);
+    release(block, event);
   } else if (state_.untracked_blocks > 0) {
     --state_.untracked_blocks;
     uint64_t& part = part_of(device.now, event.memory());
@@ -165,33 +175,33 @@ void Ledger::free(const Event& event) {
   mark_timeline(device);
 }
 
-void Ledger::release(BlockEntry* block, uint32_t stack, uint32_t thread) {
-  Holder& holder = state_.holders[block->holder];
-  save_before_change(holder);
-  holder.live = {less_or_zero(holder.live.bytes, block->bytes),
-                 less_or_zero(holder.live.blocks, 1)};
-  Device& device = state_.devices[holder.device];
-  if (block->birth_ns <= device.peak_moment.time_ns && thread == holder.thread) {
-    const bool is_scratch = block->key == device.peak_address && stack == holder.stack &&
-                            device.peak_moment.clock == state_.last_allocation.clock;
-    (is_scratch ? holder.peak_scratch : holder.peak_freed_by_thread) += block->bytes;
+void Ledger::release(BlockEntry* block, const Event& free) {
+  StackTotals& totals = state_.stacks[block->totals];
+  save_before_change(totals);
+  totals.live = {less_or_zero(totals.live.bytes, block->bytes),
+                 less_or_zero(totals.live.blocks, 1)};
+  Device& device = state_.devices[totals.device];
+  if (block->birth.time_ns <= device.peak_moment.time_ns && free.thread == totals.thread) {
+    const bool is_scratch = block->key == device.peak_address && free.stack == totals.stack &&
+                            device.peak_moment.call_count == state_.last_allocation.call_count;
+    (is_scratch ? totals.peak_scratch : totals.peak_freed_by_thread) += block->bytes;
   }
-  uint64_t& part = part_of(device.now, holder.memory);
+  uint64_t& part = part_of(device.now, totals.memory);
   part = less_or_zero(part, block->bytes);
-  if (holder.memory == Memory::kDirect && device.freed_rounding < device.now.unattributed) {
+  if (totals.memory == Memory::kDirect && device.freed_rounding < device.now.unattributed) {
     device.freed_rounding += (kDriverPage - block->bytes % kDriverPage) % kDriverPage;
   }
-  blocks_.erase(block);
-
-  if (holder.live.bytes >= holder.crest.bytes / 2 || state_.shutdown_ns) return;
-  ledger::Drains& drains = holder.drains;
-  if (stack != drains.last_stack) {
-    if (drains.count > 0 && stack != drains.earlier_stack) ++drains.stack_changes;
-    drains.earlier_stack = std::exchange(drains.last_stack, stack);
+  if (!state_.shutdown_ns) {
+    totals.last_freeing_stack = free.stack;
+    totals.last_free_call_count = state_.now.call_count;
   }
-  ++drains.count;
-  drains.last = state_.now;
-  drains.last_crest = std::exchange(holder.crest, {});
+  std::vector<ledger::FreedBlock>& freed = state_.last_release.blocks;
+  if (totals.memory != Memory::kCache && freed.size() < ledger::kMaxBlocks) {
+    freed.push_back({block->block(), state_.now.time_ns, state_.now.call_count, free.stack,
+                     totals.lives.usual(), (free.flags & kCollecting) != 0,
+                     state_.shutdown_ns.has_value()});
+  }
+  blocks_.erase(block);
 }
 
 void Ledger::change_context(const Event& event) {
@@ -214,8 +224,8 @@ void Ledger::count_work(const Event& event) {
   if (event.detail >= ledger::kCountedKinds) return;
   Device& device = state_.devices[event.device];
   ledger::Tally& tally = device.work[event.detail];
-  // A count covers a whole second, and so cannot be placed between allocations. It moves the clock
-  // only when there were none, as in a loop of kernels over buffers that exist already.
+  // A count covers a whole second, and so cannot be placed between allocations. It moves the call
+  // count only when there were none, as in a loop of kernels over buffers that exist already.
   if (std::exchange(tally.allocations_at_count, state_.allocations) == state_.allocations) {
     tick(less_or_zero(event.amount, tally.seen_since_count));
   }
@@ -260,7 +270,7 @@ void Ledger::shut_down() {
 }
 
 void Ledger::tick(uint64_t ticks) {
-  if (!state_.shutdown_ns) state_.now.clock += ticks;
+  if (!state_.shutdown_ns) state_.now.call_count += ticks;
 }
 
 void Ledger::follow_thread(const Event& event) {
@@ -313,12 +323,9 @@ void Ledger::add_call(const Event& event, uint32_t previous) {
     state_.calls.push_back(fresh);
   }
   Calls& calls = state_.calls[entry.index];
-  const uint64_t interval = calls.count++ > 0 ? state_.now.clock - calls.last.clock : 1;
-  if (interval > 0) ++calls.rounds;
-  if (interval > ledger::kPauseTicks) {
-    ++calls.pauses;
-    calls.paused_ticks += interval;
-  }
+  const bool is_first = calls.count++ == 0;
+  if (is_first || state_.now.call_count != calls.last.call_count) ++calls.rounds;
+  if (is_first || !state_.now.is_in_turn_of(calls.last)) ++calls.turns;
   calls.amount += event.amount;
   calls.duration_us += event.duration_us;
   if (event.duration_us > ledger::kLongCallUs) {
@@ -329,25 +336,25 @@ void Ledger::add_call(const Event& event, uint32_t previous) {
   calls.last_thread = event.thread;
 }
 
-uint32_t Ledger::holder_index(uint32_t stack, uint16_t device, Memory memory) {
+uint32_t Ledger::totals_index(uint32_t stack, uint16_t device, Memory memory) {
   const uint32_t group = group_of(device, memory);
-  if (const IndexEntry* known = holder_indexes_.find(stack, group)) return known->index;
-  const auto index = static_cast<uint32_t>(state_.holders.size());
-  if (index >= ledger::kMaxHolders && stack != 0) return holder_index(0, device, memory);
-  holder_indexes_.insert({stack, group, index});
-  state_.holders.push_back(
+  if (const IndexEntry* known = totals_indexes_.find(stack, group)) return known->index;
+  const auto index = static_cast<uint32_t>(state_.stacks.size());
+  if (index >= ledger::kMaxStacks && stack != 0) return totals_index(0, device, memory);
+  totals_indexes_.insert({stack, group, index});
+  state_.stacks.push_back(
       {.stack = stack, .device = device, .memory = memory, .first = state_.now});
   return index;
 }
 
-// A new peak copies nothing. A holder that has not changed since still has what it had then.
-void Ledger::save_before_change(Holder& holder) {
-  const uint64_t peak_number = state_.devices[holder.device].peak_number;
-  if (std::exchange(holder.peak_number, peak_number) != peak_number) {
-    holder.saved_peak = holder.live;
-    holder.peak_freed_by_thread = holder.peak_scratch = 0;
+// A new peak copies nothing. A stack that has not changed since still has what it had then.
+void Ledger::save_before_change(StackTotals& totals) {
+  const uint64_t peak_number = state_.devices[totals.device].peak_number;
+  if (std::exchange(totals.peak_number, peak_number) != peak_number) {
+    totals.saved_peak = totals.live;
+    totals.peak_freed_by_thread = totals.peak_scratch = 0;
   }
-  if (state_.shutdown_ns && !std::exchange(holder.end_saved, true)) holder.saved_end = holder.live;
+  if (state_.shutdown_ns && !std::exchange(totals.end_saved, true)) totals.saved_end = totals.live;
 }
 
 ledger::Point& Ledger::mark_timeline(Device& device) {
@@ -359,13 +366,13 @@ ledger::Point& Ledger::mark_timeline(Device& device) {
   return ledger::add_to_timeline(device.timeline, certain, state_.now);
 }
 
-Amount Ledger::at_peak(const Holder& holder) const {
-  const bool saved = holder.peak_number == state_.devices[holder.device].peak_number;
-  return saved ? holder.saved_peak : holder.live;
+Amount Ledger::at_peak(const StackTotals& totals) const {
+  const bool saved = totals.peak_number == state_.devices[totals.device].peak_number;
+  return saved ? totals.saved_peak : totals.live;
 }
 
-Amount Ledger::at_end(const Holder& holder) const {
-  return holder.end_saved ? holder.saved_end : holder.live;
+Amount Ledger::at_end(const StackTotals& totals) const {
+  return totals.end_saved ? totals.saved_end : totals.live;
 }
 
 const Balance& Ledger::end_balance(uint16_t device) const {
@@ -375,9 +382,7 @@ const Balance& Ledger::end_balance(uint16_t device) const {
 std::vector<ledger::Block> Ledger::live_blocks() const {
   std::vector<ledger::Block> blocks;
   blocks.reserve(blocks_.size());
-  blocks_.for_each([&](const BlockEntry& block) {
-    blocks.push_back({block.holder, block.key, block.bytes, block.birth_ns});
-  });
+  blocks_.for_each([&](const BlockEntry& entry) { blocks.push_back(entry.block()); });
   return blocks;
 }
 

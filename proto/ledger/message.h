@@ -6,9 +6,12 @@
 
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <tuple>
 #include <type_traits>
 #include <vector>
+
+#include "proto/ledger/state.h"
 
 namespace vramtrace::ledger {
 
@@ -27,6 +30,9 @@ class MessageWriter {
   }
 
  private:
+  static void add(protozero::pbf_writer& /*writer*/, protozero::pbf_tag_type /*tag*/,
+                  Retired /*field*/) {}
+
   template <Number T>
   static void add(protozero::pbf_writer& writer, protozero::pbf_tag_type tag, T value) {
     if (value != T{}) writer.add_uint64(tag, static_cast<uint64_t>(value));
@@ -82,12 +88,14 @@ class MessageReader {
   // An absent field is zero or empty, whatever the struct's default.
   template <typename T>
   static void reset(T& field) {
-    if constexpr (!Message<T>) field = T{};
+    if constexpr (!Message<T> && !std::is_const_v<T>) field = T{};
   }
 
   static void expect(const protozero::pbf_reader& reader, protozero::pbf_wire_type type) {
     if (!reader.has_wire_type(type)) throw std::runtime_error("a field has the wrong type");
   }
+
+  static void get(protozero::pbf_reader& reader, Retired /*field*/) { reader.skip(); }
 
   template <Number T>
   void get(protozero::pbf_reader& reader, T& value) {
@@ -109,7 +117,8 @@ class MessageReader {
 
   template <Message T>
   void get(protozero::pbf_reader& reader, std::vector<T>& items) {
-    if (bytes_left_ < sizeof(T)) throw std::runtime_error("it is over the size limit");
+    if (bytes_left_ < sizeof(T) || items.size() == kMaxBlocks)
+      throw std::runtime_error("it is over the size limit");
     bytes_left_ -= sizeof(T);
     get(reader, items.emplace_back());
   }

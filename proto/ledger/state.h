@@ -2,8 +2,7 @@
 // ledger.proto, and `fields` lists its members in the order of their field numbers: append, never
 // reorder.
 //
-// A `clock` counts what the process did (allocations, work and waits), so that a verdict based on
-// it does not depend on the machine's speed.
+// These are facts about the run. What they mean is for the analyzer to say.
 #pragma once
 
 #include <algorithm>
@@ -20,24 +19,38 @@ namespace vramtrace::ledger {
 // The `device` of pinned host memory.
 inline constexpr uint16_t kHost = format::kMaxDevices;
 
-// What keeps the ledger's memory flat. Past kMaxHolders or kMaxCalls, new stacks count as stack 0.
+// What keeps the ledger's memory flat. Past kMaxStacks or kMaxCalls, new stacks count as stack 0.
 inline constexpr size_t kMaxBlocks = size_t{3} << 19;
-inline constexpr size_t kMaxHolders = size_t{1} << 17;
+inline constexpr size_t kMaxStacks = size_t{1} << 17;
 inline constexpr size_t kMaxCalls = size_t{1} << 17;
 inline constexpr size_t kMaxSpans = 48;
 inline constexpr size_t kMaxPoints = 1024;
 inline constexpr size_t kMaxFailures = 64;
+inline constexpr size_t kMaxModels = 4096;
+inline constexpr size_t kMaxMarkers = 512;
 inline constexpr size_t kThreadSlots = 256;
 
 constexpr uint64_t less_or_zero(uint64_t value, uint64_t part) {
   return value > part ? value - part : 0;
 }
 
+// Stands for a field of format 1, which is skipped when it is read.
+struct Retired {};
+inline constexpr Retired kRetired;
+
+// A place in the run. All but the time are the same on a machine of any speed.
 struct Moment {
   uint64_t time_ns = 0;
-  uint64_t clock = 0;
+  uint64_t call_count = 0;   // Allocations, work and waits so far.
+  uint32_t step = 0;         // Turns of backward() so far, or the steps that the job has marked.
+  uint32_t pass = 0;         // Turns of the models' calls so far. See turns.h.
+  uint32_t model_calls = 0;  // However many of them a pass has.
 
-  static auto fields(auto& s) { return std::tie(s.time_ns, s.clock); }
+  bool is_in_turn_of(const Moment& other) const { return step == other.step && pass == other.pass; }
+
+  static auto fields(auto& s) {
+    return std::tie(s.time_ns, s.call_count, s.step, s.pass, s.model_calls);
+  }
 };
 
 struct Amount {
@@ -66,38 +79,45 @@ struct Balance {
   }
 };
 
-// Consecutive allocations of one holder. Live bytes are lowest just before an allocation and
-// highest just after one, so frees need no entry.
+// Consecutive allocations of one stack. Live bytes are lowest just before an allocation and highest
+// just after one, so frees need no entry.
 struct Span {
   Moment last;
   uint64_t floor = 0;
   uint64_t top = 0;
-  uint32_t floor_blocks = 0;
-  uint32_t highs = 0;  // The holder's counts at the end of the span.
-  uint32_t bursts = 0;
 
-  static auto fields(auto& s) {
-    return std::tie(s.last, s.floor, s.top, s.floor_blocks, s.highs, s.bursts);
-  }
+  static auto fields(auto& s) { return std::tie(s.last, s.floor, s.top); }
 };
 
-// A drain is a free that leaves a holder with under half of the most it had since the last drain.
-struct Drains {
-  uint64_t count = 0;
-  // Drains from neither of the last two stacks. A garbage collector runs from ever new ones.
-  uint64_t stack_changes = 0;
-  Moment last;
-  uint32_t last_stack = 0;
-  Amount last_crest;
-  uint32_t earlier_stack = 0;
+// How long a stack's freed blocks had lived. A block's life is the number of allocations that its
+// stack made while it was live, or 0 if Python's collector freed it.
+struct Lives {
+  uint32_t freed = 0;  // Up to three.
+  uint32_t longest = 0;
+  uint32_t second = 0;
+  uint32_t third = 0;
+
+  // A life that has been reached three times, or by all that were freed.
+  uint32_t usual() const { return freed > 2 ? third : freed == 2 ? second : longest; }
+
+  static auto fields(auto& s) { return std::tie(s.freed, s.longest, s.second, s.third); }
+};
+
+// What one stack lost in one Release.
+struct Loss {
+  Amount amount;
+  Moment oldest_birth;
+  Moment newest_birth;
+  uint32_t freeing_stack = 0;
+  bool by_collector = false;
 
   static auto fields(auto& s) {
-    return std::tie(s.count, s.stack_changes, s.last, s.last_stack, s.last_crest, s.earlier_stack);
+    return std::tie(s.amount, s.oldest_birth, s.newest_birth, s.freeing_stack, s.by_collector);
   }
 };
 
 // The blocks of one Memory kind that one stack allocated on one device.
-struct Holder {
+struct StackTotals {
   uint32_t stack = 0;
   uint16_t device = 0;
   Memory memory = Memory::kTensor;
@@ -106,11 +126,6 @@ struct Holder {
   uint64_t max_bytes = 0;
   uint64_t cuda_us = 0;  // Time inside CUDA's allocation calls.
   Moment first;
-  uint32_t highs = 0;   // Allocations that set a new `max_bytes`.
-  uint32_t bursts = 0;  // Runs of allocations with no free in between, by any stack.
-  uint64_t frees_seen = 0;
-  Amount crest;  // The most since the last drain.
-  Drains drains;
   // Up to shutdown. Neighbours merge when the history is full.
   std::vector<Span> history;
   uint64_t span_allocations = 1;  // In every span but the last.
@@ -127,12 +142,24 @@ struct Holder {
   // The block that made the peak, if its own call freed it before anything else was allocated: a
   // library's workspace. It is no part of the figure above.
   uint64_t peak_scratch = 0;
+  uint64_t flags = 0;  // Of the latest allocation.
+  // Before shutdown.
+  uint32_t last_freeing_stack = 0;
+  uint64_t last_free_call_count = 0;
+  // These leave out the release that is under way.
+  Lives lives;
+  Loss largest_loss;         // Of two blocks or more.
+  uint64_t collections = 0;  // Releases in which Python's collector freed some of its blocks.
+
+  Moment last() const { return history.empty() ? first : history.back().last; }
 
   static auto fields(auto& s) {
     return std::tie(s.stack, s.device, s.memory, s.live, s.allocated, s.max_bytes, s.cuda_us,
-                    s.first, s.highs, s.bursts, s.frees_seen, s.crest, s.drains, s.history,
+                    s.first, kRetired, kRetired, kRetired, kRetired, kRetired, s.history,
                     s.span_allocations, s.last_span_allocations, s.peak_number, s.saved_peak,
-                    s.end_saved, s.saved_end, s.thread, s.peak_freed_by_thread, s.peak_scratch);
+                    s.end_saved, s.saved_end, s.thread, s.peak_freed_by_thread, s.peak_scratch,
+                    s.flags, s.last_freeing_stack, s.last_free_call_count, s.lives, s.largest_loss,
+                    s.collections);
   }
 };
 
@@ -147,13 +174,13 @@ struct Point {
   uint64_t utilisation_sum = 0;
   uint64_t utilisation_samples = 0;
   uint64_t max_device_bytes = 0;
-  uint64_t clock = 0;  // At the start.
+  uint64_t call_count = 0;  // At the start.
   uint64_t last_live = 0;
   uint64_t last_total = 0;
 
   static auto fields(auto& s) {
     return std::tie(s.time_ns, s.peak, s.min_live, s.max_total, s.min_idle, s.work,
-                    s.utilisation_sum, s.utilisation_samples, s.max_device_bytes, s.clock,
+                    s.utilisation_sum, s.utilisation_samples, s.max_device_bytes, s.call_count,
                     s.last_live, s.last_total);
   }
 };
@@ -214,10 +241,10 @@ struct Device {
 };
 
 inline constexpr uint32_t kLongCallUs = 20'000;
-inline constexpr uint64_t kPauseTicks = 64;
 
 // The events of one kind from one stack on one device: kSelect, kUse, kWait, kGap, kFree of all but
 // tensors, and kSample for each new high of unattributed bytes, with the rise as its amount.
+// Also kMark, whose amount is the number of turns that it began.
 struct Calls {
   Op op = Op::kUse;
   uint8_t detail = 0;
@@ -234,26 +261,25 @@ struct Calls {
   Moment first;
   Moment last;
   uint32_t last_thread = 0;
-  uint64_t rounds = 0;  // Runs of calls during which the clock stood still.
-  uint64_t pauses = 0;  // Intervals between calls of over kPauseTicks, and their sum.
-  uint64_t paused_ticks = 0;
+  uint64_t rounds = 0;  // Runs of calls during which the call count stood still.
+  uint64_t turns = 0;   // The steps and passes that had any.
 
   static auto fields(auto& s) {
     return std::tie(s.op, s.detail, s.device, s.stack, s.previous, s.count, s.amount, s.duration_us,
                     s.long_count, s.long_duration_us, s.first, s.last, s.last_thread, s.rounds,
-                    s.pauses, s.paused_ticks);
+                    kRetired, kRetired, s.turns);
   }
 };
 
 struct Holding {
-  uint32_t holder = 0;  // An index into State::holders.
+  uint32_t totals = 0;  // An index into State::stacks.
   Amount amount;
 
-  static auto fields(auto& s) { return std::tie(s.holder, s.amount); }
+  static auto fields(auto& s) { return std::tie(s.totals, s.amount); }
 };
 
 // A partly used block of the cache, which cannot go back to CUDA.
-struct PinnedSegment {
+struct PartlyUsedSegment {
   uint64_t bytes = 0;
   uint64_t free_bytes = 0;
   Holding largest;  // The largest live block inside it.
@@ -262,12 +288,12 @@ struct PinnedSegment {
 };
 
 // The device as a request failed.
-struct Scene {
+struct OomSnapshot {
   uint64_t time_ns = 0;
   std::vector<Holding> holdings;  // The largest, of every Memory kind.
   // Absent when the cache's blocks have no addresses, as with expandable segments.
   std::optional<uint64_t> largest_free_block;
-  std::vector<PinnedSegment> segments;  // Those with the most free bytes.
+  std::vector<PartlyUsedSegment> segments;  // Those with the most free bytes.
 
   static auto fields(auto& s) {
     return std::tie(s.time_ns, s.holdings, s.largest_free_block, s.segments);
@@ -290,12 +316,12 @@ struct Failures {
   uint64_t request = 0;
   uint64_t record = 0;  // The id of the latest pb::Failure.
   Balance balance;
-  Scene scene;  // Of an earlier failure, when failures come too fast to describe each.
+  OomSnapshot snapshot;  // Of an earlier failure, when failures come too fast to describe each.
 
   static auto fields(auto& s) {
     return std::tie(s.stack, s.device, s.memory, s.count, s.recovered, s.last_recovered,
                     s.awaiting_retry, s.first, s.last, s.thread, s.request, s.record, s.balance,
-                    s.scene);
+                    s.snapshot);
   }
 };
 
@@ -312,35 +338,104 @@ struct Thread {
 };
 
 struct Block {
-  uint32_t holder = 0;
+  uint32_t totals = 0;  // An index into State::stacks.
+  uint32_t number = 0;  // Among its stack's allocations, from 1.
   uint64_t address = 0;
   uint64_t bytes = 0;
-  uint64_t birth_ns = 0;
+  Moment birth;
 
-  static auto fields(auto& s) { return std::tie(s.holder, s.address, s.bytes, s.birth_ns); }
+  static auto fields(auto& s) {
+    return std::tie(s.totals, s.address, s.bytes, s.birth.time_ns, s.birth.call_count, s.birth.step,
+                    s.birth.pass, s.birth.model_calls, s.number);
+  }
+};
+
+struct FreedBlock {
+  Block block;
+  uint64_t time_ns = 0;
+  uint64_t call_count = 0;
+  uint32_t freeing_stack = 0;
+  uint32_t usual_life = 0;  // Of its stack's blocks, before this release.
+  bool by_collector = false;
+  bool after_shutdown = false;
+
+  static auto fields(auto& s) {
+    return std::tie(s.block, s.time_ns, s.call_count, s.freeing_stack, s.usual_life, s.by_collector,
+                    s.after_shutdown);
+  }
+};
+
+// A run of frees with no allocation between them, as when a list or a function's locals go.
+struct Release {
+  std::vector<FreedBlock> blocks;
+  uint64_t weight = 0;  // The sum of their KiB, each times the calls that it lived.
+
+  static auto fields(auto& s) { return std::tie(s.blocks, s.weight); }
+};
+
+// A line that calls backward(), or a model, that has been reached in the current turn.
+struct Marker {
+  uint64_t key = 0;
+  uint32_t times = 0;
+  uint32_t markers_then = 0;  // How many the turn had when this one was last reached.
+
+  static auto fields(auto& s) { return std::tie(s.key, s.times, s.markers_then); }
+};
+
+struct Turn {
+  uint32_t number = 0;
+  uint64_t time_ns = 0;
+
+  static auto fields(auto& s) { return std::tie(s.number, s.time_ns); }
+};
+
+// Counts steps, or passes.
+struct Turns {
+  std::vector<Marker> markers;   // The first leads the turn.
+  std::vector<Turn> beginnings;  // Of the first turn, and of every 2^shift-th.
+  uint32_t shift = 0;
+
+  static auto fields(auto& s) { return std::tie(s.markers, s.beginnings, s.shift); }
+};
+
+// A model that was called from outside every other.
+struct Model {
+  uint64_t address = 0;
+  Moment first;
+  Moment last;
+
+  static auto fields(auto& s) { return std::tie(s.address, s.first, s.last); }
 };
 
 struct State {
   uint64_t events = 0;
-  Moment now;  // The clock stops at shutdown.
+  Moment now;  // The counts stop at shutdown.
   std::optional<uint64_t> shutdown_ns;
   uint64_t allocations = 0;
   uint64_t frees = 0;
   Moment last_allocation;         // Before shutdown.
   uint64_t unmatched_frees = 0;   // Of blocks whose allocation was never seen.
-  uint64_t untracked_blocks = 0;  // Live blocks past kMaxBlocks: their frees credit no holder.
-  uint64_t scene_cost = 0;
+  uint64_t untracked_blocks = 0;  // Live blocks past kMaxBlocks: their frees credit no stack.
+  uint64_t snapshot_cost = 0;
   std::vector<Device> devices = std::vector<Device>(kHost + 1);  // By ordinal, then the host.
-  std::vector<Holder> holders;
+  std::vector<StackTotals> stacks;
   std::vector<Calls> calls;
   std::vector<Failures> failures;
   // By id modulo kThreadSlots: DataParallel starts new threads at every step.
   std::vector<Thread> threads = std::vector<Thread>(kThreadSlots);
+  Turns steps;
+  Turns passes;
+  bool job_marks_steps = false;
+  uint64_t finished_steps = 0;  // Calls of backward() that returned, and steps that the job marked.
+  std::vector<Model> models;
+  Release last_release;      // Since the last allocation before shutdown.
+  Release heaviest_release;  // Of the earlier ones.
 
   static auto fields(auto& s) {
     return std::tie(s.events, s.now, s.shutdown_ns, s.allocations, s.frees, s.last_allocation,
-                    s.unmatched_frees, s.untracked_blocks, s.scene_cost, s.devices, s.holders,
-                    s.calls, s.failures, s.threads);
+                    s.unmatched_frees, s.untracked_blocks, s.snapshot_cost, s.devices, s.stacks,
+                    s.calls, s.failures, s.threads, s.steps, s.passes, s.job_marks_steps,
+                    s.finished_steps, s.models, s.last_release, s.heaviest_release);
   }
 };
 

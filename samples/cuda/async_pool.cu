@@ -25,3 +25,5 @@ int main(int argc, char** argv) {
     check(cudaDeviceSynchronize());
   }
 }
+
+// fix: cudaMemPoolAttrReleaseThreshold

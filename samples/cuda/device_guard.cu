@@ -30,3 +30,5 @@ int main(int argc, char** argv) {
   if (wants_fix(argc, argv)) check(cudaSetDevice(1));
   simulate_on(1);
 }
+
+// fix: cudaSetDevice(1) first

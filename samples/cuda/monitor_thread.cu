@@ -22,3 +22,5 @@ int main(int argc, char** argv) {
   monitor.join();
   check(cudaFree(field));
 }
+
+// fix: cudaSetDevice(1) in this thread

@@ -18,3 +18,5 @@ int main(int argc, char** argv) {
   check(cudaFree(frame));
   check(cudaFreeHost(staging));
 }
+
+// fix: cudaSetDevice(1) before this line

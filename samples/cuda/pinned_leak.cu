@@ -16,3 +16,5 @@ int main(int argc, char** argv) {
   }
   check(cudaFree(frame));
 }
+
+// fix: cudaFreeHost

@@ -18,3 +18,5 @@ int main(int argc, char** argv) {
     check(cudaFree(frame));
   }
 }
+
+// fix: call cudaFree on every path

@@ -18,3 +18,5 @@ sizes = [available * percent // 100 for percent in range(55, 75)]
 for size in sorted(sizes, reverse=FIXED):  # cause
     batch = torch.zeros(size, dtype=torch.uint8, device="cuda")  # blame: churn on GPU 0
     del batch
+
+# fix: expandable_segments:True

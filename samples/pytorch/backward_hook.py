@@ -26,3 +26,5 @@ for step in range(50):
         hidden.register_hook(saliency.append)  # cause
     loss = head(hidden).square().mean()
     loss.backward()  # blame: growth by 4 MiB a step
+
+# fix: a hook that stores its argument

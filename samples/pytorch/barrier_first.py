@@ -26,3 +26,5 @@ for step in range(50):
     dist.all_reduce(update)
     weights += update
 dist.destroy_process_group()
+
+# fix: torch.cuda.set_device(local_rank) first

@@ -23,3 +23,5 @@ error = runtime.cudaMalloc(ctypes.byref(arena), size)  # blame: oom on GPU 0 (he
 if error:
     sys.exit(f"cudaMalloc failed with error {error}")
 runtime.cudaFree(arena)
+
+# fix: torch.cuda.empty_cache() before this line

@@ -18,3 +18,5 @@ for index in range(3000):
     request["features"] = encoder(tokens)  # blame: growth on GPU 0 (collector)
     if not FIXED:
         request["parent"] = request  # cause
+
+# fix: break the reference cycle

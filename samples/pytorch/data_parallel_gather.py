@@ -29,3 +29,5 @@ for step in range(20):
     else:
         loss = cross_entropy(model(hidden), labels)  # blame: imbalance
     loss.backward()
+
+# fix: compute the loss inside forward

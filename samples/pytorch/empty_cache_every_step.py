@@ -16,3 +16,5 @@ for step in range(60):
     model.zero_grad()
     if not FIXED:
         torch.cuda.empty_cache()  # blame: churn on GPU 0
+
+# fix: empty_cache() out of the loop

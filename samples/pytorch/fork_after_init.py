@@ -28,3 +28,5 @@ worker = multiprocessing.get_context("fork").Process(target=work, args=[dtype])
 worker.start()
 worker.join()
 sys.exit(worker.exitcode)
+
+# fix: move this call into the child

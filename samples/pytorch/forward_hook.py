@@ -27,3 +27,5 @@ with torch.no_grad():
     for step in range(50):
         batch = torch.randn(512, 256, device="cuda")
         scores = model(batch)  # blame: growth by 4 MiB a step
+
+# fix: a list, a running total or a hook

@@ -22,3 +22,5 @@ for length in range(4096, 2048, -128):
 for request in range(10):
     for graph in graphs.values():
         graph.replay()
+
+# fix: graph_pool_handle()

@@ -22,3 +22,5 @@ for step in range(20):
             parameter.grad /= norm.clamp(min=1)
         elif norm > 1:  # blame: stall on GPU 0
             parameter.grad /= norm
+
+# fix: an `if` on a tensor

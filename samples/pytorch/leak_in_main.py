@@ -23,3 +23,5 @@ def main():
 
 if __name__ == "__main__":
     main()
+
+# fix: find what keeps this call's result

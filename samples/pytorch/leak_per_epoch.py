@@ -19,3 +19,5 @@ for epoch in range(16):
         model(torch.randn(256, 2048, device="cuda")).square().mean().backward()
     snapshot = model.weight.detach().clone()  # blame: growth on GPU 0
     snapshots["latest" if FIXED else epoch] = snapshot  # cause
+
+# fix: find what keeps these tensors

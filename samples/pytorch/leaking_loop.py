@@ -27,3 +27,5 @@ for step in range(60):
         predictions.append(logits.argmax(dim=1).cpu())
     else:
         predictions.append(logits)  # cause
+
+# fix: output.detach().cpu()

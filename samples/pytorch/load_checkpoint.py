@@ -38,3 +38,5 @@ with tempfile.NamedTemporaryFile(suffix=".pt") as checkpoint:
 
 for step in range(100):
     model(torch.randn(64, 1024, device="cuda")).sum().backward()
+
+# fix: map_location="cpu"

@@ -29,3 +29,5 @@ if __name__ == "__main__":
     embedding = torch.nn.Embedding(400, 256, device="cuda")
     for tokens in loader:
         embedding(tokens.cuda()).tanh()
+
+# fix: only in the processes that use a GPU

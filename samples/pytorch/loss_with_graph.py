@@ -21,3 +21,5 @@ for batch in images:
         total += loss.item()
     else:
         total += loss  # cause
+
+# fix: loss.item()

@@ -23,3 +23,5 @@ for shard in shards:
     upload(shard)
 for step in range(100):
     shards[0].add_(1)
+
+# fix: one pinned buffer of a fixed size

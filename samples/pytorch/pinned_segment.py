@@ -23,3 +23,5 @@ if not FIXED:
     result = torch.zeros(small, device="cuda")  # also
 volume = torch.zeros(large, device="cuda")  # blame: oom on GPU 0 (fragmentation)
 result += volume[:small]
+
+# fix: before the large temporaries

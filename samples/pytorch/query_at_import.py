@@ -19,3 +19,5 @@ torch.cuda.set_device(1)
 block = torch.ones(block_sizes.ROWS, 256, device="cuda")
 for step in range(100):
     block = block.tanh()
+
+# fix: before this line is imported

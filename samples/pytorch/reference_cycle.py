@@ -28,3 +28,5 @@ torch.cuda.init()
 gc.collect()  # Without this, when the collector next runs would depend on the imports.
 for index in range(50):
     Request().features.mean()
+
+# fix: reference cycle

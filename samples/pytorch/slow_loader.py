@@ -36,3 +36,5 @@ for batch in batches:
     loss = model(images).mean()  # holds: the most
     loss.backward()
     last_loss = loss.item()  # also
+
+# fix: num_workers

@@ -22,3 +22,5 @@ for step in range(60):
     torch.matmul(similarity, keys, out=queries)
     del similarity
     history.append(queries.clone())  # blame: growth by 2 MiB a step
+
+# fix: drop old entries

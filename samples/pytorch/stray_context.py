@@ -28,3 +28,5 @@ for step in range(100):
     model(batch).square().mean().backward()
 torch.cuda.synchronize()  # also
 print(f"100 steps in {time.perf_counter() - start:.2f} s")
+
+# fix: write torch.cuda.set_device(1)

@@ -26,3 +26,5 @@ def publish():
 for step in range(24):
     weights.mul_(0.99)
     publish()
+
+# fix: make one and reuse it

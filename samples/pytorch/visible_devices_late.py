@@ -19,3 +19,5 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "1"  # cause
 state = torch.ones(512, 512, device=device)
 for step in range(100):
     state = state.tanh()
+
+# fix: set it before this line

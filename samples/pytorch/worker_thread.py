@@ -24,3 +24,5 @@ model = torch.nn.Linear(512, 512, device="cuda")
 with ThreadPoolExecutor(max_workers=1) as pool, torch.no_grad():
     for request in range(40):
         pool.submit(deliver, model(torch.randn(8, 512, device="cuda"))).result()
+
+# fix: at the start of this thread

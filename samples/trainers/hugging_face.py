@@ -42,3 +42,6 @@ with tempfile.TemporaryDirectory() as output:
     )
     model = GPT2LMHeadModel(config)
     LoggingTrainer(model, arguments, train_dataset=data, eval_dataset=data[:16]).train()
+
+# fix: find what keeps these tensors
+# fix: torch.cuda.mem_get_info(0)

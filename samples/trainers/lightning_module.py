@@ -51,3 +51,6 @@ trainer = lightning.Trainer(
     enable_progress_bar=False,
 )
 trainer.fit(Classifier(), batches(20), batches(4))
+
+# fix: find what keeps this call's result
+# fix: torch.cuda.set_device(1)

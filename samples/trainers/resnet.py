@@ -32,3 +32,6 @@ for step in range(40):
     if FIXED:
         features.clear()
 print(f"{time.perf_counter() - start:.1f} s")
+
+# fix: or a hook
+# fix: torch.cuda.synchronize(1)

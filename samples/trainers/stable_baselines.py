@@ -40,3 +40,6 @@ agent = DQN(
     seed=0,
 )
 agent.learn(240, callback=KeepWeights())
+
+# fix: find what keeps these tensors
+# fix: torch.cuda.mem_get_info(1)

@@ -1,8 +1,9 @@
 #include <dlfcn.h>
 
+#include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
 #include "analyzer/cli/arguments.h"
-#include "analyzer/model/ownership.h"
-#include "analyzer/model/wording.h"
+#include "analyzer/frameworks/ownership.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {

@@ -79,7 +79,7 @@ TEST_F(Check, ACacheThatGrowsAfterThePeakOfTensorsCounts) {
   const Result result = check({"--fail-on", "none", "--max-peak", "3G"});
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.out, HasSubstr("4.0 GiB on GPU 0 (pid 200) is 1.0 GiB over"));
-  EXPECT_THAT(result.out, HasSubstr("the total reached 4.0 GiB"));
+  EXPECT_THAT(result.out, HasSubstr("(pid 200, cuda:0): 4.0 GiB"));
 }
 
 Event reading_of(uint64_t bytes, uint32_t stack = 0) {

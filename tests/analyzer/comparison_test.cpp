@@ -1,4 +1,4 @@
-#include "analyzer/model/comparison.h"
+#include "analyzer/analyses/comparison.h"
 
 #include "tests/analyzer/trace_fixture.h"
 

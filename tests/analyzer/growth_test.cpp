@@ -14,9 +14,12 @@ class Growth : public TraceTest {
     return verdicts("growth", ending);
   }
 
-  // A healthy loop at line 5.
+  // A healthy loop at line 5, with no marks.
   void train(int steps) {
     while (steps-- > 0) temporary(training_);
+  }
+  void learn(int steps, uint32_t number = 20) {
+    while (steps-- > 0) backward(number);
   }
   std::vector<Event> collect(uint32_t stack, int steps, uint64_t bytes = 4 * kMiB) {
     std::vector<Event> kept;
@@ -39,12 +42,21 @@ class Growth : public TraceTest {
 };
 
 TEST_F(Growth, GivesTheLineTheRateAndTheTimeUntilFull) {
-  collect(line(10), 40, 8 * kMiB);
+  for (int step = 0; step < 40; ++step) {
+    allocate(line(10), 8 * kMiB);
+    learn(1);
+  }
   ASSERT_THAT(growth(), ElementsAre("warning 10"));
   EXPECT_EQ(findings[0].bytes, 320 * kMiB);
   EXPECT_THAT(findings[0].summary, HasSubstr("8.0 MiB a step on GPU 0, full in about"));
   EXPECT_NEAR(findings[0].figures["steps_until_full"], (16384 - 343 - 321) / 8.0, 1);
   EXPECT_THAT(findings[0].details, testing::Contains(HasSubstr("after about 2000 more steps")));
+}
+
+TEST_F(Growth, WithoutMarksTheRateIsByCallOfTheLine) {
+  collect(line(10), 40, 8 * kMiB);
+  ASSERT_THAT(growth(), ElementsAre("warning 10"));
+  EXPECT_THAT(findings[0].summary, HasSubstr("8.0 MiB with each call of this line"));
 }
 
 TEST_F(Growth, TenRisesAnd64MiBAreAWarningInAKilledRunToo) {
@@ -54,11 +66,10 @@ TEST_F(Growth, TenRisesAnd64MiBAreAWarningInAKilledRunToo) {
 
 TEST_F(Growth, ALeakInTrainingIsFoundBeforeALongEvaluation) {
   const uint32_t leak = line(10);
-  const uint32_t gradient = stack({.backward = line(11)});
   const uint32_t evaluation = line(20);
   for (int step = 0; step < 40; ++step) {
     allocate(leak, 8 * kMiB);
-    temporary(gradient);
+    backward(11);
   }
   for (int batch = 0; batch < 400; ++batch) temporary(evaluation);
   EXPECT_THAT(growth(), ElementsAre("warning 10"));
@@ -66,8 +77,7 @@ TEST_F(Growth, ALeakInTrainingIsFoundBeforeALongEvaluation) {
 
 TEST_F(Growth, AnotherLoopThatRoseBeforeALongPhaseIsANote) {
   collect(line(10), 40, 8 * kMiB);
-  const uint32_t gradient = stack({.backward = line(20)});
-  for (int step = 0; step < 400; ++step) temporary(gradient);
+  learn(400);
   EXPECT_THAT(growth(), ElementsAre("note 10"));
 }
 
@@ -77,6 +87,7 @@ class GrowthBeforeAPhase : public Growth {
   void infer(int kept) {
     for (int step = 0; step < 40; ++step) {
       train(1);
+      call_model(10);
       for (int index = 0; index < kept; ++index) allocate(layer(10), 8 * kMiB / kept);
     }
   }
@@ -93,13 +104,13 @@ TEST_F(GrowthBeforeAPhase, OutputsThatInferenceKeepsAreAWarning) {
 
 TEST_F(GrowthBeforeAPhase, GraphsThatInferenceKeepsAreAWarningThoughTrainingFollows) {
   infer(4);
-  long_phase(stack({.backward = line(20)}));
+  learn(600);
   EXPECT_THAT(growth(), ElementsAre("warning 10"));
 }
 
 TEST_F(GrowthBeforeAPhase, FeaturesToTrainOnAreANote) {
   infer(1);
-  long_phase(stack({.backward = line(20)}));
+  learn(600);
   EXPECT_THAT(growth(), ElementsAre("note 10"));
 }
 
@@ -113,6 +124,7 @@ TEST_F(GrowthBeforeAPhase, OutputsThatAreJoinedIntoAnIndexAreANote) {
 TEST_F(GrowthBeforeAPhase, AWarmUpThatKeepsAnOutputOfEachSizeIsANote) {
   for (uint64_t size = 24; size > 0; --size) {
     train(1);
+    call_model(10);
     allocate(layer(10), size * kMiB);
   }
   long_phase(layer(20));
@@ -122,9 +134,9 @@ TEST_F(GrowthBeforeAPhase, AWarmUpThatKeepsAnOutputOfEachSizeIsANote) {
 TEST_F(GrowthBeforeAPhase, ALeakInTheFirstOfTwoTrainingsIsAWarning) {
   for (int step = 0; step < 40; ++step) {
     allocate(line(10), 8 * kMiB);
-    temporary(stack({.backward = line(11)}));
+    backward(11);
   }
-  long_phase(stack({.backward = line(20)}));
+  learn(600);
   EXPECT_THAT(growth(), ElementsAre("warning 10"));
 }
 
@@ -146,7 +158,7 @@ TEST_F(Growth, AFullBufferOfEverLongerInputsIsQuiet) {
 TEST_F(Growth, AKeptScalarIsANote) {
   collect(line(10), 500, 512);
   ASSERT_THAT(growth(), ElementsAre("note 10"));
-  EXPECT_EQ(findings[0].summary, "Memory grows by 512 B a step on GPU 0");
+  EXPECT_EQ(findings[0].summary, "Memory grows by 512 B with each call of this line on GPU 0");
   EXPECT_THAT(findings[0].details, testing::Each(testing::Not(HasSubstr("is full"))));
 }
 
@@ -154,10 +166,11 @@ TEST_F(Growth, FindsOneBlockAnEpochOnALineThatIsOtherwiseHealthy) {
   const uint32_t stack = line(10);
   for (int step = 0; step < 1290; ++step) {
     const Event block = allocate(stack, 8 * kMiB);
+    learn(1);
     if (step % 100 != 0) free(block);
   }
   ASSERT_THAT(growth(), ElementsAre("warning 10"));
-  EXPECT_NEAR(findings[0].figures["bytes_per_step"], 0.08 * kMiB, 0.01 * kMiB);
+  EXPECT_NEAR(findings[0].figures["bytes_per_step"], 0.08 * kMiB, 0.001 * kMiB);
 }
 
 TEST_F(Growth, FindsALeakAmongLargeTemporariesOfTheSameStack) {
@@ -168,6 +181,7 @@ TEST_F(Growth, FindsALeakAmongLargeTemporariesOfTheSameStack) {
     for (int index = 0; index < 4; ++index) temporaries.push_back(allocate(stack, 512 * kMiB));
     allocate(stack, kMiB / 4);
     free_all(temporaries, stack);
+    learn(1);
   }
   ASSERT_THAT(growth(), ElementsAre("warning 10"));
   EXPECT_NEAR(findings[0].figures["bytes_per_step"], 0.25 * kMiB, 0.01 * kMiB);
@@ -175,6 +189,7 @@ TEST_F(Growth, FindsALeakAmongLargeTemporariesOfTheSameStack) {
 
 TEST_F(Growth, CountsStepsAndNotLayers) {
   for (int step = 0; step < 20; ++step) {
+    call_model(10);
     for (int index = 0; index < 12; ++index) allocate(layer(10), kMiB);
     train(1);
   }
@@ -187,14 +202,18 @@ TEST_F(Growth, FindsALeakThatStartsLate) {
   for (int step = 0; step < 1000; ++step) {
     const Event block = allocate(stack, kMiB);
     if (step < 700) free(block);
+    learn(1);
   }
   EXPECT_THAT(growth(), ElementsAre("warning 10"));
 }
 
 TEST_F(Growth, FindsALeakInEachValidationThoughTrainingCameLast) {
   for (int epoch = 0; epoch < 4; ++epoch) {
-    for (int batch = 0; batch < 12; ++batch) allocate(line(10), 4 * kMiB);
-    train(300);
+    for (int batch = 0; batch < 12; ++batch) {
+      call_model(9);
+      allocate(line(10), 4 * kMiB);
+    }
+    learn(300);
   }
   EXPECT_THAT(growth(), ElementsAre("warning 10"));
 }
@@ -218,6 +237,7 @@ TEST_F(Growth, FindsATensorThatIsConcatenatedEveryStep) {
 TEST_F(Growth, AKeptGraphIsOneFindingAtTheModel) {
   for (int step = 0; step < 40; ++step) {
     allocate(line(9), 4 * kMiB);
+    call_model(10);
     for (int block = 0; block < 3; ++block) {
       allocate(model_call(10, {{"/job/model.py", 31, "forward"}}), 2 * kMiB);
       train(1);
@@ -225,7 +245,7 @@ TEST_F(Growth, AKeptGraphIsOneFindingAtTheModel) {
     allocate(model_call(10, {{"/job/model.py", 32, "forward"}}), 2 * kMiB);
   }
   ASSERT_THAT(growth(), ElementsAre("warning 31"));
-  EXPECT_THAT(other_lines(), ElementsAre(10, 32, 9));
+  EXPECT_THAT(other_lines(), ElementsAre(10, 9, 32));
   EXPECT_THAT(findings[0].summary, HasSubstr("12.0 MiB a step"));
 }
 
@@ -290,6 +310,7 @@ TEST_F(Growth, LoadingAModelAndOnePassThroughItAreNoLeak) {
   const uint32_t load = stack(
       {{{kPackages + "torch/nn/modules/module.py", 930, "Module._apply"}, {"/job/train.py", 9}}});
   for (int index = 0; index < 60; ++index) allocate(load, 4 * kMiB);
+  call_model(10);
   for (int index = 0; index < 30; ++index) allocate(layer(10), 4 * kMiB);
   EXPECT_THAT(growth(Ending::kKill), IsEmpty());
 }
@@ -303,7 +324,10 @@ TEST_F(Growth, AnOptimizersFirstStepIsNoLeak) {
 
 TEST_F(Growth, ManyPassesThroughASmallModelAreALeak) {
   for (int index = 0; index < 4; ++index) allocate(line(9), kMiB);
-  for (int index = 0; index < 30; ++index) allocate(layer(10), 4 * kMiB);
+  for (int index = 0; index < 30; ++index) {
+    call_model(10);
+    allocate(layer(10), 4 * kMiB);
+  }
   EXPECT_THAT(growth(), ElementsAre("warning 10"));
 }
 

@@ -1,5 +1,5 @@
-// oom, imbalance, and the stories that they make with other findings.
-#include "analyzer/findings/story.h"
+// oom, imbalance, and the groups that they make with other findings.
+#include "analyzer/findings/grouping.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {
@@ -32,6 +32,7 @@ class Oom : public TraceTest {
     while (steps-- > 0) {
       temporary(line(50));
       work(line(50), 0);
+      backward(51);
     }
   }
   std::string cause() {
@@ -144,6 +145,24 @@ TEST_F(Oom, ASwallowedFailureThatEndsTheWorkIsAWarning) {
   EXPECT_THAT(verdicts("oom"), ElementsAre("warning 50"));
 }
 
+TEST_F(Oom, AFailureThatATestExpectsIsANote) {
+  train(5);
+  fail(stack({{{"/job/train.py", 50, "test_it"},
+               {kPackages + "_pytest/python.py", 1, "pytest_pyfunc_call"}}}),
+       32 * kGiB);
+  EXPECT_THAT(verdicts("oom"), ElementsAre("note 50"));
+}
+
+TEST_F(Oom, WeightsThatHaveFittedAreNotSaidNotToFit) {
+  hold(2, 15 * kGiB);
+  call_model(3);
+  fail(stack({{{kPackages + "torch/nn/modules/module.py", 930, "_apply"}, {"/job/train.py", 50}}}),
+       2 * kGiB);
+  EXPECT_EQ(cause(), "full");
+  EXPECT_THAT(findings[0].fix,
+              testing::AllOf(HasSubstr("earlier work"), testing::Not(HasSubstr("not fit"))));
+}
+
 TEST_F(Oom, SkippedBatchesAreAWarning) {
   for (int skip = 0; skip < 12; ++skip) {
     refuse(32 * kGiB);
@@ -152,7 +171,7 @@ TEST_F(Oom, SkippedBatchesAreAWarning) {
   EXPECT_THAT(verdicts("oom"), ElementsAre("warning 50"));
 }
 
-class Story : public Oom {
+class OomGroup : public Oom {
  protected:
   void leak() {
     for (int step = 0; step < 62; ++step) {
@@ -163,14 +182,14 @@ class Story : public Oom {
   std::vector<std::string> kinds_told() {
     write(scratch.path(), Ending::kCrash);
     load();
-    findings = stories_of(find_all(job));
+    findings = groups_of(find_all(job));
     std::vector<std::string> kinds;
-    for (const Finding& story : findings) kinds.push_back(story.kind);
+    for (const Finding& group : findings) kinds.push_back(group.kind);
     return kinds;
   }
 };
 
-TEST_F(Story, ALeakItsRetriesAndAnEmptyGpuAreOneProblem) {
+TEST_F(OomGroup, ALeakItsRetriesAndAnEmptyGpuAreOneProblem) {
   leak();
   for (int retry = 0; retry < 3; ++retry) {
     fail(line(9), kMiB, Memory::kCache);
@@ -195,9 +214,10 @@ TEST_F(Story, ALeakItsRetriesAndAnEmptyGpuAreOneProblem) {
               HasSubstr("error  Memory grows"));
 }
 
-TEST_F(Story, EachLeakInAModelIsFixedAtItsCaller) {
+TEST_F(OomGroup, EachLeakInAModelIsFixedAtItsCaller) {
   for (int step = 0; step < 62; ++step) {
     for (const uint32_t number : {26, 43}) {
+      call_model(number, number);
       allocate(model_call(number, {{"/job/model.py", number + 100, "forward"}}), 120 * kMiB);
     }
     train(1);
@@ -208,13 +228,13 @@ TEST_F(Story, EachLeakInAModelIsFixedAtItsCaller) {
   EXPECT_THAT(findings[0].fix, HasSubstr("at /job/train.py:26"));
 }
 
-TEST_F(Story, ALeakThatDidNotCauseTheFailureStandsAlone) {
+TEST_F(OomGroup, ALeakThatDidNotCauseTheFailureStandsAlone) {
   leak();
   refuse(32 * kGiB);
   EXPECT_THAT(kinds_told(), testing::UnorderedElementsAre("oom", "growth"));
 }
 
-TEST_F(Story, AHandlerThatFailsTooIsNoSecondProblem) {
+TEST_F(OomGroup, AHandlerThatFailsTooIsNoSecondProblem) {
   hold(2, 15 * kGiB);
   refuse(2 * kGiB);
   fail(line(60), kGiB, Memory::kDirect);

@@ -1,6 +1,6 @@
 // The step, and the findings that are counted in steps: stall, churn and idle-cache.
-#include "analyzer/model/loop.h"
-#include "analyzer/model/numbers.h"
+#include "analyzer/analyses/steps.h"
+#include "analyzer/base/numbers.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {
@@ -12,18 +12,31 @@ class Pace : public TraceTest {
 
   // The model at line 10 has twelve layers and a head, and line 11 calls backward().
   void step() {
+    call_model(10);
     for (int layer = 0; layer < 12; ++layer) temporary(layer_);
     temporary(head_);
     work(head_, 0);
-    temporary(backward_);
+    backward(11);
   }
   // Time passes a millisecond an event, so the gap is filled with samples.
-  void gap(uint32_t stack, uint32_t milliseconds, std::optional<uint64_t> utilisation) {
+  void gap(uint32_t stack, uint32_t milliseconds, std::optional<uint64_t> utilisation,
+           uint64_t descheduled = 0) {
     const Metric metric = utilisation ? Metric::kUtilisation : Metric::kDeviceBytes;
     for (uint32_t tick = 0; tick < milliseconds; ++tick) {
       add({.amount = utilisation.value_or(0), .op = Op::kSample, .detail = detail_of(metric)});
     }
-    add({.duration_us = milliseconds * 1000, .stack = stack, .op = Op::kGap});
+    add({.amount = descheduled * 1000,
+         .duration_us = milliseconds * 1000,
+         .stack = stack,
+         .op = Op::kGap});
+  }
+  uint64_t steps() {
+    write(scratch.path());
+    return main_loop_of(load()).value_or(Loop()).steps;
+  }
+  void wait(uint32_t stack, int times) {
+    while (times-- > 0)
+      add({.duration_us = 500, .stack = stack, .op = Op::kWait, .detail = detail_of(Work::kSync)});
   }
   void load_slowly(std::optional<uint64_t> utilisation) {
     for (int turn = 0; turn < 20; ++turn) {
@@ -55,8 +68,6 @@ class Pace : public TraceTest {
  private:
   uint32_t layer_ = model_call(10, {{kPackages + "torch/nn/modules/linear.py", 134, "forward"}});
   uint32_t head_ = model_call(10, {{kPackages + "torch/nn/modules/loss.py", 60, "forward"}});
-  uint32_t backward_ = stack(
-      {{{kPackages + "torch/autograd/__init__.py", 220, "_make_grads"}, {"/job/train.py", 11}}});
 };
 
 TEST_F(Pace, TheStepIsNeitherTheLayerNorTheEpoch) {
@@ -64,8 +75,7 @@ TEST_F(Pace, TheStepIsNeitherTheLayerNorTheEpoch) {
     for (int turn = 0; turn < 7; ++turn) step();
     temporary(line(12));
   }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 42);
+  EXPECT_EQ(steps(), 42);
 }
 
 TEST_F(Pace, TheGapAfterStartUpIsNoPartOfAStall) {
@@ -89,72 +99,60 @@ TEST(Numbers, AFigureThatDoesNotFitBecomesTheNearestThatDoes) {
   EXPECT_EQ(to_count(std::numeric_limits<double>::quiet_NaN()), 0);
 }
 
-TEST_F(Pace, WithoutBackwardTheStepIsWhatMostLinesAgreeOn) {
+TEST_F(Pace, WithoutMarksNoStepIsInvented) {
   for (int turn = 0; turn < 30; ++turn) {
     for (const uint32_t number : {5, 6, 6, 7, 7, 7}) temporary(line(number));
-    if (turn % 6 == 0) temporary(line(8));
   }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 30);
+  EXPECT_EQ(steps(), 0);
 }
 
-TEST_F(Pace, LayersThatRunFourAndThreeTimesInACallShowTheCall) {
-  const PythonFrame sequence{kPackages + "torch/nn/modules/container.py", 250, "forward"};
-  const uint32_t linear = model_call(10, {{kPackages + "torch/nn/modules/linear.py", 1}, sequence});
-  const uint32_t relu = model_call(10, {{kPackages + "torch/nn/functional.py", 1}, sequence});
-  allocate(linear, kMiB);  // cuBLAS's workspace.
+TEST_F(Pace, TwoCallsOfBackwardInATurnAreOneStep) {
   for (int turn = 0; turn < 50; ++turn) {
-    for (int layer = 0; layer < 7; ++layer) temporary(layer % 2 == 0 ? linear : relu);
+    for (const uint64_t model : {1, 2, 2}) call_model(10, model);
+    backward(11);
+    call_model(12, 2);
+    backward(13);
   }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+  EXPECT_EQ(steps(), 50);
 }
 
-TEST_F(Pace, LinesThatAllocateThreeAndFiveTimesShowTheStep) {
+TEST_F(Pace, LayersThatAreCalledOneByOneAreOnePassThoughTheyShareAnActivation) {
   for (int turn = 0; turn < 50; ++turn) {
-    for (const uint32_t number : {5, 5, 5, 6, 6, 6, 6, 6}) temporary(line(number));
+    for (uint64_t layer = 1; layer <= 6; ++layer) {
+      call_model(10, layer);
+      call_model(11, 99);
+    }
   }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+  EXPECT_EQ(steps(), 50);
 }
 
-TEST_F(Pace, ALineThatSkipsSomeStepsDoesNotDivideThem) {
-  for (int turn = 0; turn < 120; ++turn) {
-    for (const uint32_t number : {5, 6, 7}) temporary(line(number));
-    if (turn % 4 != 3) temporary(line(8));
-  }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 120);
+TEST_F(Pace, ALoopThatFollowsAnotherHasAllOfItsOwnSteps) {
+  for (int turn = 0; turn < 7; ++turn) backward(11);
+  for (int turn = 0; turn < 50; ++turn) backward(21);
+  EXPECT_EQ(steps(), 50);
 }
 
-TEST_F(Pace, LongExpressionsAreNoInnerLoop) {
-  const std::string chain = "y = (x @ w).relu().softmax(0).log().exp().sin()\n";
-  const std::string file = scratch.write("job.py", "x = next(data)\n" + chain + chain);
-  for (int turn = 0; turn < 50; ++turn) {
-    temporary(stack({{{file, 1}}}));
-    for (uint32_t event = 0; event < 12; ++event) temporary(stack({{{file, 2 + event / 6}}}));
+TEST_F(Pace, TheJobsOwnStepsComeBeforeBackward) {
+  for (int turn = 0; turn < 10; ++turn) {
+    for (int part = 0; part < 4; ++part) step();
+    add({.stack = line(12), .op = Op::kMark, .detail = detail_of(Mark::kStep)});
   }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+  EXPECT_EQ(steps(), 10);
 }
 
-TEST_F(Pace, OneBackwardOfTwoLossesIsOneStep) {
-  const uint32_t gradient = stack(
-      {{{kPackages + "torch/autograd/__init__.py", 220, "_make_grads"}, {"/job/train.py", 11}}});
-  for (int turn = 0; turn < 50; ++turn) {
-    const Event first = allocate(gradient, kMiB);
-    temporary(gradient);
-    free(first);
+TEST_F(Pace, TimeSpentWaitingForAProcessorIsNoStall) {
+  for (int turn = 0; turn < 20; ++turn) {
+    gap(line(9), 40, 0, 38);
+    step();
   }
-  write(scratch.path());
-  EXPECT_EQ(find_loop(load()).value_or(Loop()).steps, 50);
+  EXPECT_THAT(verdicts("stall"), IsEmpty());
 }
 
 TEST_F(Pace, AGapInEveryStepIsAStallAtTheLineThatEndsIt) {
   load_slowly(35);
   ASSERT_THAT(verdicts("stall"), ElementsAre("warning 9"));
   EXPECT_THAT(other_lines(), ElementsAre(11));
-  EXPECT_NEAR(findings[0].figures["idle_share"], 40.0 / 70, 0.01);
+  EXPECT_NEAR(findings[0].figures["idle_share"], 40.0 / 73, 0.01);
   EXPECT_THAT(findings[0].details.back(), HasSubstr("Memory is not the cause"));
 }
 
@@ -176,11 +174,32 @@ TEST_F(Pace, ADescheduledProcessGetsOnlyANote) {
   EXPECT_THAT(verdicts("stall"), ElementsAre("note 9"));
 }
 
+TEST_F(Pace, WaitsThatCostNextToNothingOfALongStepAreNoStall) {
+  slow_down(100);
+  for (int turn = 0; turn < 50; ++turn) {
+    step();
+    wait(line(12), 15);
+  }
+  EXPECT_THAT(verdicts("stall"), IsEmpty());
+}
+
+TEST_F(Pace, FsdpsRateLimiterIsNoStall) {
+  const uint32_t limiter =
+      stack({{{kPackages + "torch/cuda/streams.py", 1, "synchronize"},
+              {kPackages + "torch/distributed/fsdp/_runtime_utils.py", 2, "_unshard"},
+              {"/job/train.py", 10}}});
+  for (int turn = 0; turn < 50; ++turn) {
+    step();
+    wait(limiter, 15);
+  }
+  EXPECT_THAT(verdicts("stall"), IsEmpty());
+}
+
 TEST_F(Pace, ManyWaitsInEveryStepAreAStallAndAFewAreNot) {
   for (int turn = 0; turn < 50; ++turn) {
     step();
-    work(line(12), 0, 15, Work::kSync);
-    work(line(13), 0, 3, Work::kSync);
+    wait(line(12), 15);
+    wait(line(13), 3);
   }
   ASSERT_THAT(verdicts("stall"), ElementsAre("warning 12"));
   EXPECT_EQ(findings[0].figures["waits_per_step"], 15);
@@ -189,7 +208,7 @@ TEST_F(Pace, ManyWaitsInEveryStepAreAStallAndAFewAreNot) {
 TEST_F(Pace, CopyingTheWeightsAfterEachEpochIsNoStall) {
   for (int epoch = 0; epoch < 4; ++epoch) {
     for (int turn = 0; turn < 30; ++turn) step();
-    work(line(12), 0, 300, Work::kSync);
+    wait(line(12), 300);
   }
   EXPECT_THAT(verdicts("stall"), IsEmpty());
 }
@@ -197,8 +216,9 @@ TEST_F(Pace, CopyingTheWeightsAfterEachEpochIsNoStall) {
 TEST_F(Pace, AWaitForEachActionOfARolloutIsNoStall) {
   for (int update = 0; update < 8; ++update) {
     for (int action = 0; action < 40; ++action) {
+      call_model(8, 2);
       temporary(model_call(8, {{"/job/policy.py", 3, "forward"}}));
-      work(line(9), 0, 1, Work::kSync);
+      wait(line(9), 1);
     }
     step();
   }
@@ -257,6 +277,28 @@ TEST_F(Pace, ACacheThatInputsOutgrowIsANote) {
     step();
   }
   EXPECT_THAT(verdicts("idle-cache"), ElementsAre("note 10"));
+}
+
+TEST_F(Pace, ThePoolOfAGraphThatIsReplayedIsNotIdle) {
+  take(2048 * kMiB);
+  for (int turn = 0; turn < 100; ++turn) work(line(12), 0, 1, Work::kGraph);
+  EXPECT_THAT(verdicts("idle-cache"), IsEmpty());
+}
+
+TEST_F(Pace, ACacheThatAnEarlyPhaseLeftIsANote) {
+  take(2048 * kMiB);
+  work(line(12), 0, 100);
+  EXPECT_THAT(verdicts("idle-cache"), ElementsAre("note 10"));
+}
+
+TEST_F(Pace, GapsAndWaitsAtOneLineAreTwoFindings) {
+  for (int turn = 0; turn < 20; ++turn) {
+    gap(line(9), 40, 35);
+    step();
+    wait(line(9), 15);
+  }
+  ASSERT_THAT(verdicts("stall"), ElementsAre("warning 9", "warning 9"));
+  EXPECT_NE(findings[0].cause, findings[1].cause);
 }
 
 TEST_F(Pace, ACacheThatALeakFillsIsNotIdle) {

@@ -29,6 +29,7 @@ std::string ring_of(const std::vector<Event>& events) {
     ring::Slot& slot = slots[number % slots.size()];
     slot.stamp = ring::stamp(number, ring::Content::kEvent);
     std::memcpy(slot.payload.data(), &events[number], sizeof(Event));
+    slot.checksum = ring::checksum(slot.stamp, slot.payload);
   }
   std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
   return bytes.append(reinterpret_cast<const char*>(slots.data()), slots.size() * sizeof slots[0]);
@@ -59,9 +60,10 @@ struct TraceBuilder::Parts {
     fact.set_value(value);
   }
 
-  uint64_t now_ns() const { return (events.size() + 1) * 1'000'000; }
+  uint64_t now_ns() const { return (events.empty() ? 0 : events.back().time_ns) + tick_ns; }
 
   uint32_t pid = 0;
+  uint64_t tick_ns = 1'000'000;
   std::optional<std::string> visible_devices;
   pb::Records records;
   std::map<std::string, uint32_t> ids;
@@ -122,6 +124,7 @@ uint32_t TraceBuilder::stack(const StackSpec& spec) {
     stack.set_native(parts_->define(frame, &pb::Record::mutable_frame));
   }
   stack.set_api(parts_->string(spec.api));
+  stack.set_operator_name(parts_->string(spec.operator_name));
   stack.set_backward(spec.backward);
   stack.set_thread_origin(spec.thread_origin);
   return parts_->define(stack, &pb::Record::mutable_stack);
@@ -136,8 +139,24 @@ uint32_t TraceBuilder::model_call(uint32_t number, const std::vector<PythonFrame
 
 void TraceBuilder::add(Event event) {
   event.time_ns = parts_->now_ns();
+  event.flags |= flags;
   parts_->events.push_back(event);
 }
+
+void TraceBuilder::call_model(uint32_t number, uint64_t instance) {
+  add({.address = instance,
+       .stack = model_call(number, {}),
+       .op = Op::kMark,
+       .detail = detail_of(Mark::kModelCall)});
+}
+
+void TraceBuilder::backward(uint32_t number) {
+  add({.stack = line(number), .op = Op::kMark, .detail = detail_of(Mark::kBackward)});
+  temporary(stack({.backward = line(number)}));
+  add({.stack = line(number), .op = Op::kMark, .detail = detail_of(Mark::kBackwardEnd)});
+}
+
+void TraceBuilder::slow_down(uint64_t factor) { parts_->tick_ns *= factor; }
 
 void TraceBuilder::open_context(uint16_t device, uint32_t stack) {
   pb::Context& context = *parts_->records.add_records()->mutable_context();

@@ -33,6 +33,7 @@ struct StackSpec {
   std::string api;
   uint32_t backward = 0;
   uint32_t thread_origin = 0;
+  std::string operator_name;
 };
 
 // The process sees two GPUs of 16 GiB. Each event comes a millisecond after the last.
@@ -59,6 +60,10 @@ class TraceBuilder {
   uint32_t model_call(uint32_t number, const std::vector<PythonFrame>& inner);
 
   void add(Event event);
+  // That line calls a model. Each `instance` is another.
+  void call_model(uint32_t number, uint64_t instance = 1);
+  // That line calls backward(), which takes a temporary.
+  void backward(uint32_t number);
   void open_context(uint16_t device, uint32_t stack);
   Event allocate(uint32_t stack, uint64_t bytes, uint16_t device = 0,
                  Memory memory = Memory::kTensor);
@@ -73,6 +78,10 @@ class TraceBuilder {
   // As later contexts and the exit see it.
   void change_visible_devices(const std::string& list);
   void start_segment();
+  // Makes time pass that many times more slowly from now on.
+  void slow_down(uint64_t factor);
+
+  uint64_t flags = 0;  // Of every later event.
 
   // Returns the process's folder.
   std::filesystem::path write(const std::filesystem::path& trace, Ending ending = Ending::kExit);

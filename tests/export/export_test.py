@@ -10,7 +10,7 @@ import sys
 import unittest
 from collections import defaultdict
 
-from scratch import CACHE, MIB, VRAMTRACE, ScratchTest
+from scratch import CACHE, MIB, TORCH_PYTHON, VRAMTRACE, ScratchTest
 
 sys.path.insert(0, str(CACHE / "readers"))
 
@@ -187,7 +187,7 @@ print(json.dumps({
 
 
 class ExportTorchSnapshot(ExportTest):
-    python = os.environ.get("VRAMTRACE_TORCH_PYTHON", os.environ["TORCH_PYTHON"])
+    python = TORCH_PYTHON
 
     def view(self, path):
         return json.loads(self.command(self.python, "-c", VIEW, path).stdout)

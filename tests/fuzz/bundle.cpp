@@ -21,7 +21,8 @@ constexpr std::array kBundleFiles = {"a/records",  "a/ring",     "a/events-1", "
                                      "b/events-2", "b/events-3", "symbols-0"};
 constexpr uint8_t kFilesOfProcess = 5;
 constexpr size_t kBlocksOfFile = 3;
-constexpr ring::Header kSmallRing = {.slots = 64};
+// Of format 1, so that changes to its events pass for lack of a checksum.
+constexpr ring::Header kSmallRing = {.version = 1, .slots = 64};
 
 struct PartHeader {
   uint32_t size : 24;

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "analyzer/model/job.h"
+#include "analyzer/trace/reader.h"
 #include "proto/format.h"
 #include "proto/framing.h"
 #include "proto/ring.h"
@@ -153,6 +154,25 @@ TEST_F(Untrusted, ACutRingIsNoticed) {
   EXPECT_THAT(report(), Not(HasSubstr("damaged")));
   resize_file(ring, 4 * sizeof(ring::Slot));
   EXPECT_THAT(report(), HasSubstr("it is cut short"));
+}
+
+TEST_F(Untrusted, EveryChangedByteOfARingsSlotIsNoticed) {
+  TraceBuilder process(102);
+  process.open_context(0, process.line(1));
+  process.allocate(process.line(2), kMiB);
+  const fs::path folder = process.write(scratch / "trace", TraceBuilder::Ending::kKill);
+  const std::string whole = read_file(folder / "ring");
+  ASSERT_FALSE(trace::read_process(folder).damaged);
+  for (size_t at = 2 * sizeof(ring::Slot); at < 3 * sizeof(ring::Slot); ++at) {
+    for (const char flip : {'\x10', '\xFF'}) {
+      std::string bytes = whole;
+      bytes[at] ^= flip;
+      std::ofstream(folder / "ring", std::ios::binary) << bytes;
+      const trace::ProcessTrace read = trace::read_process(folder);
+      EXPECT_TRUE(read.damaged) << at;
+      EXPECT_EQ(read.ledger.state().allocations, 0) << at;
+    }
+  }
 }
 
 TEST_F(Untrusted, EmptyForeignAndNewerFilesAreRefusedWithTheReason) {

@@ -18,6 +18,7 @@ void train(TraceBuilder& builder, uint16_t device, int steps, uint32_t layers) {
   }
   for (int step = 0; step < steps; ++step) {
     if (step == steps / 2) builder.start_segment();
+    builder.call_model(15);
     std::vector<Event> activations;
     activations.reserve(layers);
     for (const uint32_t stack : stacks)

@@ -109,11 +109,11 @@ class Page : public testing::Test {
     };
     open_at("end");
     EXPECT_THAT(browser.text("#moment-title"), StartsWith("At the end"));
-    // By then 12 steps have each kept 8 MiB.
-    EXPECT_THAT(open_at("0.1"), HasSubstr("96.0 MiB"));
+    // By then 10 steps have each kept 8 MiB.
+    EXPECT_THAT(open_at("0.1"), HasSubstr("80.0 MiB"));
     EXPECT_THAT(browser.text("#moment-title"), StartsWith("At 0.1 s: "));
-    EXPECT_THAT(browser.text("#lines td:first-child"), StartsWith("400 MiB|96.0 MiB"));
-    EXPECT_THAT(browser.text("#roles"), HasSubstr("other 496 MiB"));
+    EXPECT_THAT(browser.text("#lines td:first-child"), StartsWith("400 MiB|80.0 MiB"));
+    EXPECT_THAT(browser.text("#roles"), HasSubstr("other 480 MiB"));
     browser.click("#to-peak");
     EXPECT_THAT(browser.text("#roles"), HasSubstr("other 2.5 GiB"));
     browser.click("#to-chosen");

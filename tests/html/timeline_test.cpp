@@ -1,4 +1,4 @@
-#include "analyzer/model/timeline.h"
+#include "analyzer/analyses/timelines/timeline.h"
 
 #include <random>
 
@@ -101,17 +101,18 @@ TEST_F(TimelineTest, StepsKeepTheirNumbersAcrossDroppedEvents) {
   std::vector<uint64_t> times = {0};
   for (int step = 1; step <= 200; ++step) {
     if (step == 120) start_segment();
-    times.push_back(times.back() + (step == 1 ? 1 : 2 + (step - 1) % 3) * uint64_t{1'000'000});
+    times.push_back(times.back() + (step == 1 ? 1 : 3 + (step - 1) % 3) * uint64_t{1'000'000});
+    call_model(1);
     temporary(line(1));
     work(line(2), 0, step % 3);
   }
   remove(write(scratch.path()) / (std::string(format::kSegmentPrefix) + "1"));
 
   const Process& process = load();
-  const Timeline made =
-      make_timelines(process, {0}, {.step_marker = activities_of(process).at(0)}).at(0);
-  EXPECT_GT(made.steps.size(), 81 + 10);
-  for (const Step& step : made.steps) ASSERT_EQ(step.time_ns, times.at(step.number)) << step.number;
+  const Timeline made = make_timelines(process, {0}, {}).at(0);
+  EXPECT_EQ(made.steps.size(), 200);
+  for (const ledger::Turn& step : made.steps)
+    ASSERT_EQ(step.time_ns, times.at(step.number)) << step.number;
 }
 
 TEST_F(TimelineTest, ATraceThatVanishesAfterLoadingCountsAsLost) {

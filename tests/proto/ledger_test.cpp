@@ -42,7 +42,8 @@ std::vector<Event> random_events(uint32_t seed, size_t count) {
       event.op = Op::kFree;
       live.pop_back();
     } else {
-      event.op = static_cast<Op>(2 + random() % 9);
+      event.op = choice % 3 == 0 ? Op::kMark : static_cast<Op>(2 + random() % 9);
+      if (event.op == Op::kMark) event.address = random() % 3;
     }
     if (events.size() == count - count / 10)
       events.push_back({.time_ns = time, .op = Op::kShutdown});
@@ -80,10 +81,10 @@ TEST(Ledger, PeakAndEndEqualAPlainReplay) {
 
     const Ledger ledger = ledger_of(events);
     BytesByStack our_peak, our_end;
-    for (const ledger::Holder& holder : ledger.state().holders) {
-      if (holder.device != 0 || holder.memory == Memory::kCache) continue;
-      if (const uint64_t bytes = ledger.at_peak(holder).bytes) our_peak[holder.stack] += bytes;
-      if (const uint64_t bytes = ledger.at_end(holder).bytes) our_end[holder.stack] += bytes;
+    for (const ledger::StackTotals& totals : ledger.state().stacks) {
+      if (totals.device != 0 || totals.memory == Memory::kCache) continue;
+      if (const uint64_t bytes = ledger.at_peak(totals).bytes) our_peak[totals.stack] += bytes;
+      if (const uint64_t bytes = ledger.at_end(totals).bytes) our_end[totals.stack] += bytes;
     }
     const ledger::Device& device = ledger.state().devices[0];
     EXPECT_EQ(device.peak.live(), most);
@@ -123,14 +124,17 @@ TEST(Ledger, CheckpointsFollowTheSchema) {
   EXPECT_EQ(parsed.blocks_size(), ledger.live_blocks().size());
   EXPECT_EQ(stored.shutdown_ns(), state.shutdown_ns);
   EXPECT_EQ(stored.devices(1).peak().pooled(), state.devices[1].peak.pooled);
-  EXPECT_EQ(stored.devices(1).last_context_close().clock(),
-            state.devices[1].last_context_close.clock);
+  EXPECT_EQ(stored.devices(1).last_context_close().call_count(),
+            state.devices[1].last_context_close.call_count);
   EXPECT_EQ(stored.devices(0).timeline().points(9).last_total(),
             state.devices[0].timeline.points[9].last_total);
-  EXPECT_EQ(stored.holders(3).saved_end().bytes(), state.holders[3].saved_end.bytes);
-  EXPECT_EQ(stored.holders(3).history(2).bursts(), state.holders[3].history[2].bursts);
+  EXPECT_EQ(stored.stacks(3).saved_end().bytes(), state.stacks[3].saved_end.bytes);
+  EXPECT_EQ(stored.stacks(3).history(2).last().step(), state.stacks[3].history[2].last.step);
+  EXPECT_EQ(stored.stacks(3).lives().third(), state.stacks[3].lives.third);
+  EXPECT_EQ(stored.passes().beginnings_size(), state.passes.beginnings.size());
   EXPECT_EQ(stored.calls(5).last_thread(), state.calls[5].last_thread);
-  EXPECT_EQ(stored.failures(4).scene().holdings_size(), state.failures[4].scene.holdings.size());
+  EXPECT_EQ(stored.failures(4).snapshot().holdings_size(),
+            state.failures[4].snapshot.holdings.size());
   EXPECT_EQ(stored.threads(1).pause_end_ns(), state.threads[1].pause_end_ns);
 }
 
@@ -144,11 +148,14 @@ TEST(Ledger, RefusesCheckpointsThatPointOutOfRange) {
   };
   for (const std::string& bad :
        {bytes.substr(0, bytes.size() / 2),
-        changed([](auto& whole, auto&) { whole.mutable_blocks(0)->set_holder(1 << 20); }),
-        changed([](auto&, auto& state) { state.mutable_holders(0)->set_device(999); }),
-        changed([](auto&, auto& state) { *state.add_holders() = state.holders(0); }),
+        changed([](auto& whole, auto&) { whole.mutable_blocks(0)->set_totals(1 << 20); }),
+        changed([](auto&, auto& state) { state.mutable_stacks(0)->set_device(999); }),
+        changed([](auto&, auto& state) { *state.add_stacks() = state.stacks(0); }),
         changed([](auto&, auto& state) {
           state.mutable_devices(0)->mutable_timeline()->set_shift(64);
+        }),
+        changed([](auto&, auto& state) {
+          state.mutable_last_release()->add_blocks()->mutable_block()->set_totals(1 << 20);
         }),
         changed([](auto&, auto& state) { state.mutable_threads()->RemoveLast(); })}) {
     EXPECT_THROW(Ledger::restore(bad), std::runtime_error);
@@ -173,10 +180,10 @@ TEST(Ledger, CountsOfWorkMoveTheClockOnlyWhenNothingWasAllocatedMeanwhile) {
     return Event{.amount = 100, .op = Op::kWorkCount, .detail = detail_of(kind)};
   };
   Ledger ledger = ledger_of({block(Op::kAlloc, 1, 512), count(Work::kKernel), count(Work::kCopy)});
-  EXPECT_EQ(ledger.state().now.clock, 1);
+  EXPECT_EQ(ledger.state().now.call_count, 1);
   EXPECT_EQ(ledger.state().devices[0].work_intervals, 1);
   ledger.apply(count(Work::kKernel));
-  EXPECT_EQ(ledger.state().now.clock, 101);
+  EXPECT_EQ(ledger.state().now.call_count, 101);
   EXPECT_EQ(ledger.state().devices[0].calls_of(Work::kKernel), 200);
 }
 
@@ -211,10 +218,10 @@ TEST(Ledger, DescribesTheCacheAtAFailureAndTellsARetry) {
   ASSERT_EQ(failures.size(), 3);
   EXPECT_EQ(failures[0].recovered, 1);
   EXPECT_EQ(failures[1].recovered, 0);
-  const ledger::Scene& scene = failures[2].scene;
-  EXPECT_EQ(scene.largest_free_block, 60 * kMiB);
-  EXPECT_EQ(scene.segments.at(0).free_bytes, 90 * kMiB);
-  EXPECT_EQ(ledger.state().holders[scene.segments.at(0).largest.holder].stack, 3);
+  const ledger::OomSnapshot& snapshot = failures[2].snapshot;
+  EXPECT_EQ(snapshot.largest_free_block, 60 * kMiB);
+  EXPECT_EQ(snapshot.segments.at(0).free_bytes, 90 * kMiB);
+  EXPECT_EQ(ledger.state().stacks[snapshot.segments.at(0).largest.totals].stack, 3);
 }
 
 TEST(Ledger, AGapNamesTheLineBeforeItAndNotTheOneThatEndsIt) {

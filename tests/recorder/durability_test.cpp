@@ -50,8 +50,8 @@ TEST_P(Killed, LosesNoCallThatReturned) {
     const trace::ProcessTrace& process = processes.at(0);
     EXPECT_FALSE(process.damaged);
     EXPECT_EQ(process.records.exit.has_value(), GetParam().name == "_exit");
-    for (const ledger::Holder& holder : process.ledger.state().holders) {
-      ASSERT_TRUE(process.records.stacks.has(holder.stack));
+    for (const ledger::StackTotals& totals : process.ledger.state().stacks) {
+      ASSERT_TRUE(process.records.stacks.has(totals.stack));
     }
   }
 }

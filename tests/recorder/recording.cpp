@@ -32,20 +32,27 @@ std::vector<trace::ProcessTrace> read_processes(const std::string& directory,
 }
 
 trace::Records read_allocations(const std::string& directory, std::vector<Event>& allocations) {
-  const auto collect = [&](std::span<const Event> events) {
-    for (const Event& event : events) {
-      if (event.op == Op::kAlloc) allocations.push_back(event);
+  struct Collector : trace::Observer {
+    explicit Collector(std::vector<Event>& into) : events(into) {}
+    size_t look_ahead(std::span<const Event> coming, const Ledger&) override {
+      return coming.size();
     }
-  };
-  return read_processes(directory, {.on_events = collect}).at(0).records;
+    void take(const Event& event, const Ledger&) override {
+      if (event.op == Op::kAlloc) events.push_back(event);
+    }
+    void restore(const Ledger&, const Ledger&) override {}
+
+    std::vector<Event>& events;
+  } collector(allocations);
+  return read_processes(directory, {.observer = &collector}).at(0).records;
 }
 
 Totals totals_of(const std::vector<trace::ProcessTrace>& processes) {
   Totals totals;
   for (const trace::ProcessTrace& process : processes) {
-    for (const ledger::Holder& holder : process.ledger.state().holders) {
-      totals.allocations += holder.allocated.blocks;
-      totals.frees += holder.allocated.blocks - holder.live.blocks;
+    for (const ledger::StackTotals& stack : process.ledger.state().stacks) {
+      totals.allocations += stack.allocated.blocks;
+      totals.frees += stack.allocated.blocks - stack.live.blocks;
     }
   }
   return totals;

@@ -24,7 +24,8 @@ struct Mark {
 struct Sample {
   std::vector<std::string> commands;  // For a shell at the root of the checkout.
   int status = 0;
-  std::vector<Mark> marks;  // Its own, and those of the modules that it imports.
+  std::vector<std::string> fixes;  // Words that the findings' fixes must have.
+  std::vector<Mark> marks;         // Its own, and those of the modules that it imports.
 };
 
 // Throws on a sample with no command, or with a mark that makes no sense.

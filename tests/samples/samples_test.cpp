@@ -24,8 +24,9 @@ struct Variant {
   std::string linkage;  // A folder of build/samples. Empty for PyTorch.
 
   std::string python() const {
-    return file.parent_path().filename() == "trainers" ? cache_path("trainers/bin/python")
-                                                       : torch_python();
+    return file.string().find("samples/trainers/") != std::string::npos
+               ? cache_path("trainers/bin/python")
+               : torch_python();
   }
 };
 
@@ -137,13 +138,12 @@ void expect_blame(const SampleRun& run, const Mark& mark) {
   const json& finding = found[0];
   EXPECT_TRUE(run.is_at(finding.at("site"), mark)) << "it is at " << finding.at("site");
   EXPECT_EQ(finding.at("pids").size(), mark.processes);
-  EXPECT_NE(finding.at("fix"), "");
   if (mark.gpu) {
     EXPECT_EQ(finding.at("gpus"), json::array({run.index_of(*mark.gpu)}));
   }
   if (mark.mebibytes_a_step) {
     const double rate = *mark.mebibytes_a_step << 20;
-    EXPECT_NEAR(finding.at("figures").at("bytes_per_step").get<double>(), rate, rate / 10);
+    EXPECT_NEAR(finding.at("figures").at("bytes_per_step").get<double>(), rate, rate / 20);
   }
   if (!mark.cause.empty()) {
     EXPECT_EQ(finding.at("cause"), mark.cause);
@@ -200,11 +200,15 @@ void expect_mark(const SampleRun& run, const Mark& mark) {
 void expect_report(SampleRun& run, const Sample& sample) {
   run.read_report();
   for (const Mark& mark : sample.marks) expect_mark(run, mark);
+  std::string fixes;
   for (const json& finding : run.report.at("findings")) {
+    if (above_a_note(finding)) fixes += finding.at("fix").get<std::string>() + '\n';
     const bool marked = std::ranges::any_of(
         sample.marks, [&](const Mark& mark) { return finding.at("kind") == mark.kind; });
     EXPECT_TRUE(marked || !above_a_note(finding)) << "false alarm: " << finding.at("summary");
   }
+  EXPECT_EQ(sample.fixes.empty(), fixes.empty()) << "say what the fix says: " << fixes;
+  for (const std::string& words : sample.fixes) EXPECT_THAT(fixes, HasSubstr(words));
   if (sample.marks.empty()) {
     EXPECT_FALSE(run.gpus.empty()) << "the report is quiet because it saw nothing";
   }
@@ -262,6 +266,7 @@ INSTANTIATE_TEST_SUITE_P(StaticRuntime, Healthy, samples_in("cuda/healthy", stat
 INSTANTIATE_TEST_SUITE_P(Torch, Broken, samples_in("pytorch"), name_of);
 INSTANTIATE_TEST_SUITE_P(Torch, Healthy, samples_in("pytorch/healthy"), name_of);
 INSTANTIATE_TEST_SUITE_P(Trainers, Broken, samples_in("trainers"), name_of);
+INSTANTIATE_TEST_SUITE_P(Trainers, Healthy, samples_in("trainers/healthy"), name_of);
 
 }  // namespace
 }  // namespace vramtrace::test

@@ -1,5 +1,6 @@
-"""What the tests of the exports and of the terminal share."""
+"""What the tests that are written in Python share."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ MIB = 1 << 20
 BUILD = Path(os.environ["BUILD_DIR"])
 CACHE = Path(os.environ["CACHE_DIR"])
 VRAMTRACE = BUILD / "bin/vramtrace"
+TORCH_PYTHON = os.environ.get("VRAMTRACE_TORCH_PYTHON", os.environ["TORCH_PYTHON"])
 
 
 class ScratchTest(unittest.TestCase):
@@ -35,6 +37,9 @@ class ScratchTest(unittest.TestCase):
         )
         self.assertEqual(result.returncode, status, result.stderr)
         return result
+
+    def report(self, trace, *options):
+        return json.loads(self.command(VRAMTRACE, "report", trace, "--json", *options).stdout)
 
     def trace(self, kind):
         """Makes one of the traces of tests/export/traces.cpp: ranks, capped, odd or long."""

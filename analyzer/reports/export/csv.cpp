@@ -5,8 +5,8 @@
 #include <iterator>
 #include <unordered_map>
 
-#include "analyzer/reports/export/playback.h"
-#include "analyzer/trace/text.h"
+#include "analyzer/base/strings.h"
+#include "analyzer/reports/export/export.h"
 
 namespace vramtrace {
 
@@ -70,9 +70,9 @@ class CsvRows : public Listener {
   }
 
   void hear(const Event& event, uint32_t owner, const ledger::State& state) override {
-    static constexpr std::array kNames = {"alloc",         "free",       "fail",   "context_open",
-                                          "context_close", "select",     "use",    "wait",
-                                          "gap",           "work_count", "sample", "shutdown"};
+    static constexpr std::array kNames = {
+        "alloc", "free", "fail",       "context_open", "context_close", "select", "use",
+        "wait",  "gap",  "work_count", "sample",       "shutdown",      "mark"};
     write(kNames.at(static_cast<size_t>(event.op)), event, owner, state);
   }
 
@@ -94,7 +94,7 @@ class CsvRows : public Listener {
     const bool has_address = event.op <= Op::kFree && (event.address & kSyntheticAddress) == 0;
     start_row(event.time_ns, name);
     fmt::format_to(std::back_inserter(row_), ",{},{},{},{},{},{},{},{},{},{}\r\n", kind_of(event),
-                   gpus_.at(event.op == Op::kShutdown ? ledger::kHost : device), event.amount,
+                   gpus_.at(event.op >= Op::kShutdown ? ledger::kHost : device), event.amount,
                    has_address ? std::to_string(event.address) : "", event.thread,
                    event.duration_us, balance.live(), balance.total(), cells_of(owner).site,
                    cells_of(event.op == Op::kFree ? event.stack : 0).place);
@@ -127,7 +127,7 @@ void export_csv(Export& task, OutputFile& file) {
   file.write(kCsvHeader);
   for (const Process* process : task.processes) {
     CsvRows rows(*process, file);
-    play_back(task, *process, rows);
+    task.play(*process, rows);
   }
 }
 

@@ -8,12 +8,17 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/analyses/playback.h"
 #include "analyzer/model/job.h"
 #include "analyzer/reports/export/output_file.h"
 
 namespace vramtrace {
 
 struct Export {
+  void play(const Process& process, Listener& listener) const {
+    play_back({job, from_ns, to_ns, on_events_read}, process, listener);
+  }
+
   const Job& job;
   std::vector<const Process*> processes;  // Those to write.
   // The stretch of events to write, since the job's start.

@@ -8,9 +8,10 @@
 #include <set>
 #include <unordered_map>
 
-#include "analyzer/model/wording.h"
+#include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
+#include "analyzer/reports/export/export.h"
 #include "analyzer/reports/export/perfetto_tracks.h"
-#include "analyzer/reports/export/playback.h"
 
 namespace vramtrace {
 
@@ -164,6 +165,7 @@ class PerfettoProcess : public Listener {
       case Op::kShutdown:
         return note("the job is over, and clean-up starts");
       case Op::kUse:
+      case Op::kMark:
         return;
     }
     show_balance(device, now_ns_, state.devices[device].now);
@@ -286,7 +288,7 @@ void export_perfetto(Export& task, OutputFile& file) {
     if (process == task.processes.front()) {
       for (const std::string& note : task.notes) timeline.note(note);
     }
-    play_back(task, *process, timeline);
+    task.play(*process, timeline);
     timeline.finish();
   }
 }

@@ -4,7 +4,7 @@
 #include <map>
 #include <protozero/pbf_writer.hpp>
 
-#include "analyzer/reports/export/playback.h"
+#include "analyzer/reports/export/export.h"
 
 namespace vramtrace {
 
@@ -139,17 +139,17 @@ class ProfileWriter {
   std::map<const Site*, uint64_t> locations_;
 };
 
-void add_holders(ProfileWriter& profile, const Process& process) {
-  for (const ledger::Holder& holder : process.state().holders) {
-    if (holder.memory == Memory::kCache) continue;
-    const ledger::Amount peak = process.ledger.at_peak(holder);
-    const ledger::Amount end = process.ledger.at_end(holder);
-    profile.add_sample(process, holder.device, kind_of({.detail = detail_of(holder.memory)}),
-                       process.stacks.sites(holder.stack),
-                       holder.memory == Memory::kPinned
+void add_stacks(ProfileWriter& profile, const Process& process) {
+  for (const ledger::StackTotals& totals : process.state().stacks) {
+    if (totals.memory == Memory::kCache) continue;
+    const ledger::Amount peak = process.ledger.at_peak(totals);
+    const ledger::Amount end = process.ledger.at_end(totals);
+    profile.add_sample(process, totals.device, kind_of({.detail = detail_of(totals.memory)}),
+                       process.stacks.sites(totals.stack),
+                       totals.memory == Memory::kPinned
                            ? SampleValues{0, 0, 0, 0, 0, 0, peak.bytes}
                            : SampleValues{peak.bytes, peak.blocks, end.bytes, end.blocks,
-                                          holder.allocated.bytes, holder.allocated.blocks});
+                                          totals.allocated.bytes, totals.allocated.blocks});
   }
 }
 
@@ -176,7 +176,7 @@ void export_pprof(Export& task, OutputFile& file) {
   ProfileWriter profile(file);
   profile.describe(task);
   for (const Process* process : task.processes) {
-    add_holders(profile, *process);
+    add_stacks(profile, *process);
     for (const GpuUse& use : process->gpus) add_other_parts(profile, *process, use);
   }
 }

@@ -5,8 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "analyzer/reports/export/export.h"
 #include "analyzer/reports/export/pickle.h"
-#include "analyzer/reports/export/playback.h"
 
 namespace vramtrace {
 
@@ -256,7 +256,7 @@ void export_pytorch(Export& task, OutputFile& file) {
   for (size_t number = 0; number < devices.size(); ++number) {
     pickle.list();
     if (const auto& [process, use] = devices[number]; process != nullptr) {
-      play_back(task, *process,
+      task.play(*process,
                 histories.try_emplace(number, pickle, task, devices[number]).first->second);
       if (task.processes.size() > 1 || use->gpu.index != number) {
         task.notes.push_back(fmt::format("device {} is GPU {} as {} on {} used it", number,

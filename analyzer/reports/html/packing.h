@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "analyzer/model/timeline.h"
+#include "analyzer/analyses/timelines/timeline.h"
 
 namespace vramtrace::html {
 

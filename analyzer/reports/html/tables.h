@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "analyzer/model/blame.h"
+#include "analyzer/blame/blame.h"
 
 namespace vramtrace::html {
 

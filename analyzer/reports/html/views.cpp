@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analyzer/model/loop.h"
-#include "analyzer/model/timeline.h"
+#include "analyzer/analyses/timelines/timeline.h"
 #include "analyzer/reports/html/packing.h"
 
 namespace vramtrace::html {
@@ -59,7 +58,7 @@ class ViewMaker {
   void fill(Timeline timeline, View& view) {
     const ledger::Device& device = process_.state().devices[timeline.device];
     view.use = process_.use_of(timeline.device);
-    view.peak_bytes = device.peak.total();
+    view.peak_bytes = view.use != nullptr ? view.use->highest.bytes : device.peak.total();
     if (view.use != nullptr) {
       view.card = tables_.cards.number_of({view.use->gpu.name, view.use->gpu.total_bytes});
     }
@@ -68,7 +67,7 @@ class ViewMaker {
     for (const TimeRange& range : timeline.lost) {
       view.lost.insert(view.lost.end(), {job_time(range.from_ns), job_time(range.to_ns)});
     }
-    for (const Step& step : timeline.steps) {
+    for (const ledger::Turn& step : timeline.steps) {
       view.steps.insert(view.steps.end(), {step.number, job_time(step.time_ns)});
     }
     add_utilisation(device.timeline, view);
@@ -95,7 +94,7 @@ class ViewMaker {
     for (const Column& column : timeline.columns) {
       Sites stack;
       if (column.kind == Column::Kind::kStack) {
-        stack = process_.stacks.sites(process_.state().holders[column.holder].stack);
+        stack = process_.stacks.sites(process_.state().stacks[column.totals].stack);
       }
       view.columns.insert(view.columns.end(), {tables_.line(column.line), tables_.frame(stack),
                                                static_cast<size_t>(column.kind)});
@@ -183,10 +182,6 @@ std::vector<View> make_views(const Report& report, size_t budget, Tables& tables
     TimelineOptions options{.stretches = std::clamp<size_t>(share / 32, 4, 2048),
                             .stacks = std::clamp<size_t>(share / 128, 1, 400),
                             .replay = replayed};
-    if (const auto loop = find_loop(process)) {
-      options.step_marker = loop->marker;
-      options.events_per_step = loop->events_per_step;
-    }
     ViewMaker maker(process, start_ns, share, tables);
     for (Timeline& timeline : make_timelines(process, devices_of(process), options)) {
       View& view = views.emplace_back(View{.process = index, .replayed = replayed});

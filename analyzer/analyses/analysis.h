@@ -1,0 +1,29 @@
+// What several findings need to know of a job, worked out once.
+#pragma once
+
+#include <vector>
+
+#include "analyzer/analyses/leaks.h"
+#include "analyzer/analyses/oom.h"
+#include "analyzer/analyses/placement.h"
+#include "analyzer/model/job.h"
+
+namespace vramtrace {
+
+struct Analysis {
+  explicit Analysis(const Job& whole) : job(whole), placements(judge_placements(whole)) {
+    for (const auto& process : job.processes) {
+      const std::vector<Oom> own = ooms_of(*process);
+      ooms.insert(ooms.end(), own.begin(), own.end());
+      for (Leak& leak : leaks_of(*process, own)) leaks.push_back(std::move(leak));
+    }
+  }
+
+  const Job& job;
+  // Each in the order of the job's processes.
+  std::vector<Placement> placements;
+  std::vector<Oom> ooms;
+  std::vector<Leak> leaks;
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,125 @@
+#include "analyzer/analyses/oom.h"
+#include "analyzer/analyses/tuning.h"
+#include "analyzer/frameworks/calls.h"
+
+#include <algorithm>
+
+namespace vramtrace {
+
+namespace {
+
+using ledger::Failures;
+using ledger::less_or_zero;
+using Outcome = Oom::Outcome;
+
+bool is_final(const Failures& failures, const ledger::State& state) {
+  if (failures.last_recovered) return false;
+  if (failures.memory != Memory::kCache) return true;
+  // Before 1.13 PyTorch does not say that it gave up, which it does at the second refusal.
+  return less_or_zero(failures.count, failures.recovered) >= 2 &&
+         std::ranges::none_of(state.failures, [&](const Failures& other) {
+           return other.device == failures.device && other.memory != Memory::kCache &&
+                  other.last.time_ns >= failures.last.time_ns;
+         });
+}
+
+// A lower bound, since old spans of a history are merged. Only this GPU counts: DataParallel's
+// other threads finish their pass before the error is raised.
+uint64_t allocations_after(const Failures& failures, const ledger::State& state) {
+  uint64_t count = 0;
+  for (const ledger::StackTotals& totals : state.stacks) {
+    if (totals.device != failures.device || totals.memory == Memory::kCache) continue;
+    const auto spans = static_cast<uint64_t>(std::ranges::count_if(
+        totals.history, [&](auto& span) { return span.last.time_ns > failures.last.time_ns; }));
+    if (totals.first.time_ns > failures.last.time_ns) {
+      count += totals.allocated.blocks;
+    } else if (spans > 0) {
+      count +=
+          spans == 1 ? 1 : 1 + (spans - 2) * totals.span_allocations + totals.last_span_allocations;
+    }
+  }
+  return count;
+}
+
+Outcome outcome_of(const Process& process, const Failures& failures, bool is_latest) {
+  const ledger::State& state = process.state();
+  const bool succeeded = process.records->exit && process.records->exit->status == 0;
+  if (is_latest && !succeeded &&
+      allocations_after(failures, state) < tuning::kAllocationsOfHandler) {
+    return Outcome::kFatal;
+  }
+  const Sites sites = process.stacks.sites(failures.stack);
+  if (passes_through(sites, Call::kConvolutionTrial) && failures.count > 1)
+    return Outcome::kSurvived;
+  if (succeeded && passes_through(sites, Call::kTestRunner)) return Outcome::kExpected;
+
+  // A failure's stack has native frames, which those of tensors lack, so lines are compared.
+  const Blame& blame = process.stacks.blame(failures.stack);
+  uint64_t successes = 0;
+  bool was_rising = false;
+  bool did_more = false;
+  for (const Activity& activity : process.activities) {
+    const ledger::StackTotals* totals = activity.totals;
+    did_more |= (totals != nullptr || activity.is_kernel()) &&
+                activity.last.time_ns > failures.last.time_ns;
+    if (totals == nullptr || activity.device != failures.device ||
+        process.stacks.blame(activity.stack).lines != blame.lines)
+      continue;
+    successes = std::max(successes, activity.count);
+    // Each trial of a search is freed before the next, which is larger.
+    was_rising |= totals->lives.freed > 1 && totals->history.back().floor * 2 < totals->max_bytes &&
+                  totals->history.back().top > totals->history.front().top;
+  }
+  // A search closes in on its answer, so most of its trials are among its failures.
+  const uint64_t times = less_or_zero(failures.count, failures.recovered);
+  if (times >= tuning::kMany && successes >= 2 * times &&
+      less_or_zero(failures.last.call_count, failures.first.call_count) * 2 >=
+          state.now.call_count) {
+    return Outcome::kRecurring;
+  }
+  if (!is_latest || !succeeded || did_more) return Outcome::kSurvived;
+  // A request that is part of no loop and no model only asks whether it would fit.
+  const bool is_probe =
+      successes == 0 && blame.purpose.phase == Phase::kNone && failures.last.model_calls == 0;
+  return was_rising || is_probe ? Outcome::kExpected : Outcome::kGaveUp;
+}
+
+void count_holders(Oom& oom) {
+  const Process& process = *oom.process;
+  const trace::Failure& record = process.records->failures[oom.failures->record];
+  oom.own_bytes = record.process_bytes.value_or(oom.failures->balance.total());
+  // In a container NVML may list this process under another pid, and others not at all.
+  if (record.process_bytes || oom.own_bytes == 0) {
+    oom.others_by_pid = record.bytes_by_pid;
+    oom.others_by_pid.erase(process.identity().pid);
+  }
+  for (const auto& [pid, bytes] : oom.others_by_pid) oom.other_bytes += bytes;
+  const uint64_t unlisted =
+      less_or_zero(record.device_used_bytes.value_or(0), oom.own_bytes + oom.other_bytes);
+  if (unlisted > driver_reserve(oom.gpu())) oom.other_bytes += unlisted;
+}
+
+}  // namespace
+
+uint64_t driver_reserve(const Gpu& gpu) {
+  return std::min(tuning::kDriverReserveBytes,
+                  to_count(static_cast<double>(gpu.total_bytes) * tuning::kDriverReserveShare));
+}
+
+std::vector<Oom> ooms_of(const Process& process) {
+  std::vector<Oom> ooms;
+  for (const Failures& failures : process.state().failures) {
+    if (is_final(failures, process.state())) ooms.push_back({&process, &failures});
+  }
+  if (ooms.empty()) return ooms;
+  std::ranges::stable_sort(ooms, std::greater(),
+                           [](auto& oom) { return oom.failures->last.time_ns; });
+  std::map<uint16_t, int> seen;
+  for (Oom& oom : ooms) {
+    oom.outcome = outcome_of(process, *oom.failures, ++seen[oom.failures->device] == 1);
+    count_holders(oom);
+  }
+  return ooms;
+}
+
+}  // namespace vramtrace

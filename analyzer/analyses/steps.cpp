@@ -1,0 +1,58 @@
+#include "analyzer/analyses/steps.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "analyzer/analyses/tuning.h"
+
+namespace vramtrace {
+
+double scale_of_turns(const Process& process, const Window& window) {
+  if (process.format_version > 1 || window.first.call_count >= process.resumed_at_call) return 1;
+  return ratio(window.calls(),
+               ledger::less_or_zero(window.last.call_count, process.resumed_at_call));
+}
+
+std::optional<Loop> main_loop_of(const Process& process) {
+  const ledger::Calls* main = nullptr;
+  const auto rank = [](const ledger::Calls& marks) {
+    const auto mark = static_cast<Mark>(marks.detail);
+    return std::tuple(mark == Mark::kStep,
+                      mark == Mark::kBackward && marks.amount >= tuning::kLoopTurns, marks.amount,
+                      mark == Mark::kBackward);
+  };
+  for (const ledger::Calls& marks : process.state().calls) {
+    if (marks.op != Op::kMark || marks.count < 2) continue;
+    if (main == nullptr || rank(marks) > rank(*main)) main = &marks;
+  }
+  const bool is_inferred = process.format_version == 1;
+  if (main == nullptr ||
+      (is_inferred && (main->detail != detail_of(Mark::kBackward) || process.dropped_events > 0))) {
+    return std::nullopt;
+  }
+  return Loop{main->stack, main->amount,
+              Window{main->first, main->last}.nanoseconds() / (main->count - 1),
+              main->detail != detail_of(Mark::kModelCall)};
+}
+
+bool has_done_a_step(const Process& process) {
+  const ledger::State& state = process.state();
+  if (state.finished_steps > 0 || state.now.pass > 1) return true;
+  if (process.format_version == 1 && state.now.step > 0) return true;
+  // One call of a model runs each layer's line many times, and loading a model each tensor's.
+  if (process.format_version > 1 && state.now.pass > 0) return false;
+  return std::ranges::any_of(process.activities,
+                             [&](const Activity& activity) {
+                               return activity.is_work() && activity.count >= tuning::kLoopTurns &&
+                                      process.stacks.blame(activity.stack).purpose.phase !=
+                                          Phase::kLoading;
+                             }) ||
+         std::ranges::any_of(state.stacks, [&](const ledger::StackTotals& totals) {
+           return ledger::less_or_zero(totals.allocated.blocks,
+                                       process.ledger.at_end(totals).blocks) >=
+                      tuning::kLoopTurns &&
+                  process.stacks.blame(totals.stack).purpose.phase == Phase::kNone;
+         });
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,45 @@
+// The steps of a process. The ledger counts them from marks (proto/ledger/turns.h), and every
+// Moment has those counts. With no marks there are no steps.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "analyzer/model/process.h"
+
+namespace vramtrace {
+
+// A stretch of a process's run.
+struct Window {
+  ledger::Moment first;
+  ledger::Moment last;
+
+  uint64_t calls() const { return ledger::less_or_zero(last.call_count, first.call_count); }
+  uint64_t nanoseconds() const { return ledger::less_or_zero(last.time_ns, first.time_ns); }
+  uint64_t middle() const { return first.call_count + calls() / 2; }
+  // Of those that began in it.
+  uint64_t steps() const { return ledger::less_or_zero(last.step, first.step); }
+  uint64_t passes() const { return ledger::less_or_zero(last.pass, first.pass); }
+  // A reinforcement learner or a sampler makes many passes in each step.
+  uint64_t turns() const { return std::max(steps(), passes()); }
+};
+
+// Under the size cap, a trace of format 1 has turns only in the events that remain. Multiply those
+// of a window by this.
+double scale_of_turns(const Process& process, const Window& window);
+
+struct Loop {
+  uint32_t stack = 0;  // Of the line that begins each step.
+  uint64_t steps = 0;
+  uint64_t step_ns = 0;
+  bool trains = false;  // Its steps are Moment::step, and not Moment::pass.
+};
+
+// The training loop with the most steps, or else the loop that calls a model most often. Nothing
+// unless its count is exact.
+std::optional<Loop> main_loop_of(const Process& process);
+
+// Whether the process got through one step, or without any marks, into a loop.
+bool has_done_a_step(const Process& process);
+
+}  // namespace vramtrace

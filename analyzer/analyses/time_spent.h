@@ -1,0 +1,30 @@
+// Where the time went in a stretch of a process's run.
+#pragma once
+
+#include <optional>
+
+#include "analyzer/analyses/steps.h"
+
+namespace vramtrace {
+
+// NVML's mean utilisation, from 0 to 1. Nothing without two samples.
+std::optional<double> utilisation_within(const Process& process, uint16_t ordinal,
+                                         const Window& window);
+
+// The part of a stack's allocations that lie in the window. Those of one span of its history are
+// taken to be evenly spread.
+double share_within(const ledger::StackTotals& totals, const Window& window);
+
+// Time inside CUDA's calls that take or free memory.
+struct TimeSpent {
+  uint64_t allocations = 0;
+  uint64_t allocating_ns = 0;
+  uint64_t freeing_ns = 0;  // cudaFree also waits for the GPU's queue.
+
+  uint64_t total_ns() const { return allocating_ns + freeing_ns; }
+};
+
+// On one GPU, or with ledger::kHost for pinned memory.
+TimeSpent memory_time_within(const Process& process, uint16_t device, const Window& window);
+
+}  // namespace vramtrace

@@ -1,0 +1,280 @@
+#include "analyzer/analyses/trends.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "analyzer/analyses/rebuilt.h"
+#include "analyzer/analyses/tuning.h"
+#include "analyzer/frameworks/calls.h"
+
+namespace vramtrace {
+
+namespace {
+
+using Ending = Trend::Ending;
+using ledger::Block;
+using ledger::less_or_zero;
+using ledger::Moment;
+
+// Each trend is compared with every activity of the process.
+constexpr size_t kMaxTrends = 2048;
+
+class TrendFinder {
+ public:
+  TrendFinder(const Process& process, std::span<const Oom> ooms) : process_(process), ooms_(ooms) {
+    for (const ledger::StackTotals& totals : process.state().stacks) {
+      const bool is_loaded = totals.memory == Memory::kTensor &&
+                             process.stacks.blame(totals.stack).purpose.phase == Phase::kLoading;
+      if (is_loaded) loaded_blocks_ += totals.allocated.blocks;
+    }
+  }
+
+  // A full buffer, a cache that is reset and a step's activations all have blocks from many turns,
+  // but none much older than those that they have freed.
+  std::optional<Trend> outliving(const Survivors& survivors) const {
+    Trend trend{survivors.totals, survivors.blame, split(survivors, true)};
+    if (is_unmarked(survivors, trend.generations)) {
+      trend.generations = split(survivors, false);
+      trend.has_marks = false;
+    }
+    for (const Generation& generation : trend.generations) {
+      trend.bytes += generation.bytes;
+      trend.blocks += generation.blocks;
+    }
+    trend.has_freed_others = survivors.has_freed_others;
+    add_failed_generation(trend);
+    if (trend.generations.size() < 2) return std::nullopt;
+    const Generation& median = trend.generations[(trend.generations.size() - 1) / 2];
+    const uint64_t age = less_or_zero(survivors.blocks.back().number, median.number);
+    trend.follows_failure = std::ranges::any_of(ooms_, [&](const Oom& oom) {
+      const uint64_t time_ns = oom.failures->first.time_ns;
+      return oom.failures->device == trend.totals->device &&
+             trend.generations.end()[-2].birth.time_ns < time_ns &&
+             time_ns < trend.generations.back().birth.time_ns;
+    });
+    // A model that is replaced only once the next is built must fit twice, and so must a retry.
+    const bool fits_twice =
+        failure_on(trend) != nullptr && (trend.is_weights() || trend.follows_failure);
+    if (survivors.usual_life > 0 && ratio(age, survivors.usual_life) <= tuning::kOutlives &&
+        !fits_twice) {
+      return std::nullopt;
+    }
+    return trend;
+  }
+
+  // Returns false when the trend had stopped by itself, or was never a loop.
+  bool add_ending(Trend& trend, const Survivors* survivors) const {
+    const Window window = trend.window();
+    const Fate fate = survivors != nullptr ? survivors->fate : Fate::kFreedEarlier;
+    // A release that the stack starts over after is one tooth of a saw.
+    if (survivors != nullptr && fate == Fate::kFreedEarlier &&
+        trend.totals->last().time_ns > survivors->death.time_ns) {
+      return false;
+    }
+    const ledger::Failures* failure = failure_on(trend);
+    const Moment end = failure != nullptr ? failure->last : process_.state().now;
+    trend.ending = failure != nullptr ? Ending::kRanOut : Ending::kHeld;
+    if (trend.is_weights()) return fate == Fate::kHeld;
+
+    const uint64_t tail = less_or_zero(end.call_count, window.last.call_count);
+    const uint64_t patience = patience_of(trend);
+    if (!trend.has_marks && !is_loop(trend, tail <= patience)) return false;
+    if (tail > patience && loop_went_on(window, window.last.call_count + patience)) return false;
+
+    const bool trains = window.steps() > 0;
+    if (fate != Fate::kHeld) {
+      // A last evaluation's results also go as its function returns.
+      const bool is_last_work =
+          fate == Fate::kFreedAtEnd &&
+          end.call_count < survivors->death.call_count + tuning::kCallsOfRealWork;
+      const bool is_main_loop = trains || (is_last_work && window.calls() * 2 >= end.call_count);
+      const bool was_kept =
+          survivors != nullptr && is_main_loop && went_by_themselves(process_, *survivors);
+      trend.ending = !was_kept      ? Ending::kFreed
+                     : is_last_work ? Ending::kCleanedUp
+                                    : Ending::kLoopEnded;
+      return true;
+    }
+    const bool model_follows = !trend.has_marks && end.model_calls > window.last.model_calls &&
+                               trend.blame->purpose.phase == Phase::kNone;
+    if (model_follows ||
+        (tail > patience && ratio(tail, window.calls() + 1) > tuning::kPhaseShare)) {
+      trend.ending = trains || !may_prepare(trend, end) ? Ending::kLoopEnded : Ending::kPreparation;
+    }
+    return trend.has_marks || !trend.may_be_meant() ||
+           has_company(process_, *trend.blame, window, true);
+  }
+
+ private:
+  const ledger::Failures* failure_on(const Trend& trend) const {
+    return last_failure_on(ooms_, trend.totals->device);
+  }
+
+  // Layers are loaded one after another too, but with no work between them.
+  static bool is_later_turn(const Blame& blame, const Moment& earlier, const Moment& later) {
+    return !earlier.is_in_turn_of(later) ||
+           (blame.purpose.phase == Phase::kLoading && earlier.model_calls != later.model_calls);
+  }
+
+  std::vector<Generation> split(const Survivors& survivors, bool by_marks) const {
+    const Site* line = survivors.blame->lines.first;
+    const bool is_rerun_cell = line != nullptr && !line->cell_hash.empty() &&
+                               survivors.blame->purpose.phase == Phase::kNone;
+    std::vector<Generation> generations;
+    for (const Block& block : survivors.blocks) {
+      if (generations.empty() || !by_marks ||
+          is_later_turn(*survivors.blame, generations.back().birth, block.birth) ||
+          (is_rerun_cell && generations.back().totals != block.totals)) {
+        generations.push_back({block.birth, block.totals, block.number});
+      }
+      generations.back().bytes += block.bytes;
+      ++generations.back().blocks;
+    }
+    return generations;
+  }
+
+  // Blocks of one turn are a model's layers or parameters, unless no model was at work.
+  bool is_unmarked(const Survivors& survivors, const std::vector<Generation>& generations) const {
+    const Phase phase = survivors.blame->purpose.phase;
+    if (process_.format_version > 1) {
+      return generations.size() == 1 && phase == Phase::kNone &&
+             survivors.blocks.front().birth.model_calls ==
+                 survivors.blocks.back().birth.model_calls;
+    }
+    // Format 1 lacks some marks, but one pass leaves no more than a few tensors for each parameter.
+    const uint64_t blocks = generations.front().blocks;
+    if (blocks * 2 <= survivors.blocks.size() || blocks < 2) return false;
+    return phase == Phase::kNone || ((phase == Phase::kForward || phase == Phase::kBackward) &&
+                                     blocks > tuning::kLoopTurns * loaded_blocks_);
+  }
+
+  void add_failed_generation(Trend& trend) const {
+    const ledger::Failures* failure = failure_on(trend);
+    if (failure == nullptr || trend.generations.size() > 1) return;
+    const Blame& failed = process_.stacks.blame(failure->stack);
+    const Moment& birth = trend.generations.back().birth;
+    const bool is_made_again = failed.lines.first == trend.blame->lines.first &&
+                               failed.purpose.phase == trend.blame->purpose.phase &&
+                               is_later_turn(failed, birth, failure->last);
+    // A retry may fail before it reaches the line that the first attempt had got to.
+    const bool was_retried =
+        trend.blame->purpose.phase == Phase::kForward &&
+        std::ranges::any_of(ooms_, [&](const Oom& oom) {
+          const ledger::Failures& first = *oom.failures;
+          return &first != failure && first.device == failure->device &&
+                 first.last.is_in_turn_of(birth) &&
+                 (failed.purpose.phase == Phase::kNone ||
+                  !first.last.is_in_turn_of(failure->last)) &&
+                 !passes_through(process_.stacks.sites(first.stack), Call::kConvolutionTrial);
+        });
+    if (is_made_again || was_retried) {
+      trend.generations.push_back({failure->last, trend.generations.back().totals});
+    }
+  }
+
+  // How many calls a trend may be silent for. A leak in each epoch's validation pauses and resumes.
+  static uint64_t patience_of(const Trend& trend) {
+    const std::vector<Generation>& all = trend.generations;
+    uint64_t longest_gap = 0;
+    for (size_t at = 1; at < all.size(); ++at) {
+      longest_gap = std::max(longest_gap, Window{all[at - 1].birth, all[at].birth}.calls());
+    }
+    return std::max(2 * longest_gap,
+                    to_count(static_cast<double>(trend.window().calls()) * tuning::kPlateauShare));
+  }
+
+  // A line with no company is a loop only when that is all that the job does.
+  bool is_loop(const Trend& trend, bool ends_the_job) const {
+    const Window window = trend.window();
+    const Sites sites = process_.stacks.sites(trend.totals->stack);
+    if (std::ranges::any_of(sites,
+                            [](const Site* site) { return site->function.ends_with("comp>"); }) &&
+        !trend.is_rebuilt) {
+      return false;  // Python names comprehensions so, up to 3.11.
+    }
+    if (has_company(process_, *trend.blame, window)) return true;
+    return ends_the_job && trend.generations.size() >= tuning::kMany &&
+           window.calls() * 2 >= window.last.call_count &&
+           std::ranges::none_of(process_.activities, [&](const Activity& later) {
+             return later.first.call_count > window.last.call_count &&
+                    (later.totals != nullptr || later.is_kernel());
+           });
+  }
+
+  // As when a cache of plans has filled.
+  bool loop_went_on(const Window& window, uint64_t until) const {
+    return std::ranges::any_of(process_.activities, [&](const Activity& activity) {
+      return (activity.totals != nullptr || activity.is_kernel()) &&
+             activity.count >= tuning::kLoopTurns && activity.spans(window.middle()) &&
+             activity.spans(until);
+    });
+  }
+
+  // Data is loaded on purpose. So are a model's outputs collected: as features to train on, to join
+  // into one tensor, or one of each size in a warm-up.
+  bool may_prepare(const Trend& trend, const Moment& end) const {
+    const Window window = trend.window();
+    const Generation& first = trend.generations[trend.generations.size() / 2];
+    const uint64_t last = trend.generations.back().bytes;
+    const bool sweeps_sizes =
+        std::ranges::adjacent_find(trend.generations, {}, &Generation::bytes) ==
+            trend.generations.end() &&
+        std::max(ratio(first.bytes, last), ratio(last, first.bytes)) > tuning::kOutlives;
+    return window.passes() == 0 || end.step > window.last.step || sweeps_sizes ||
+           std::ranges::any_of(process_.activities, [&](const Activity& later) {
+             return later.totals != nullptr && later.first.call_count > window.last.call_count &&
+                    later.count < tuning::kLoopTurns && later.totals->max_bytes * 2 > trend.bytes &&
+                    later.totals->max_bytes <= 2 * trend.bytes;
+           });
+  }
+
+  const Process& process_;
+  std::span<const Oom> ooms_;
+  uint64_t loaded_blocks_ = 0;
+};
+
+}  // namespace
+
+bool has_company(const Process& process, const Blame& blame, const Window& window, bool frees) {
+  return std::ranges::any_of(process.activities, [&](const Activity& other) {
+    const bool qualifies =
+        frees ? other.totals != nullptr && other.totals->lives.freed > 1
+              : other.op != Op::kSelect && other.op != Op::kSample && other.op != Op::kGap;
+    if (!qualifies || other.count < 2 || other.first.call_count >= window.last.call_count ||
+        other.last.call_count <= window.first.call_count) {
+      return false;
+    }
+    const Site* line = process.stacks.blame(other.stack).lines.first;
+    return line != nullptr ? line != blame.lines.first : other.stack != blame.stack;
+  });
+}
+
+std::vector<Trend> trends_of(const Process& process, std::span<const Oom> ooms) {
+  const TrendFinder finder(process, ooms);
+  const std::vector<Survivors> all = survivors_of(process, ooms);
+  std::vector<std::pair<Trend, const Survivors*>> found;
+  // For each stack: its newest blocks, and the bytes of those that are merely old.
+  std::vector<std::pair<const Survivors*, uint64_t>> by_stack(process.state().stacks.size());
+  for (const Survivors& survivors : all) {
+    auto& [newest, old_bytes] = by_stack[survivors.blocks.back().totals];
+    if (newest == nullptr || survivors.blocks.back().number > newest->blocks.back().number)
+      newest = &survivors;
+    if (auto trend = finder.outliving(survivors)) {
+      old_bytes += trend->bytes - trend->generations.back().bytes;
+      found.emplace_back(std::move(*trend), &survivors);
+    }
+  }
+  for (size_t at = 0; at < by_stack.size(); ++at) {
+    const auto [newest, old_bytes] = by_stack[at];
+    auto trend = rebuilt_trend(process, process.state().stacks[at], newest);
+    if (trend && old_bytes * 2 < trend->bytes) found.emplace_back(std::move(*trend), newest);
+  }
+  std::ranges::stable_sort(found, std::greater(), [](auto& one) { return one.first.bytes; });
+  std::vector<Trend> trends;
+  for (auto& [trend, survivors] : std::span(found).first(std::min(found.size(), kMaxTrends))) {
+    if (finder.add_ending(trend, survivors)) trends.push_back(std::move(trend));
+  }
+  return trends;
+}
+
+}  // namespace vramtrace

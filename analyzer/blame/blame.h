@@ -1,0 +1,84 @@
+// Which line is answerable for a call.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "analyzer/blame/code.h"
+#include "analyzer/frameworks/phases.h"
+#include "analyzer/symbols/site.h"
+#include "analyzer/trace/records.h"
+
+namespace vramtrace {
+
+struct Blame {
+  // How `site` was found, from the most direct.
+  enum class Basis {
+    kOwnLine,      // The innermost frame of the user's on the calling thread.
+    kBackward,     // The call of backward() that autograd's thread was working for.
+    kThreadStart,  // The line that started the thread.
+    kLibraryLine,  // None of the user's: the innermost outside PyTorch and the standard library.
+    kNone,
+  };
+
+  // `via` when it is in an installed package, such as a trainer, and not in PyTorch; else null.
+  const Site* package_via() const {
+    return via != nullptr && via->owner == Owner::kPackage ? via : nullptr;
+  }
+
+  uint32_t stack = 0;
+  Basis basis = Basis::kNone;
+  const Site* site = nullptr;  // Null for kNone only.
+  const Site* via = nullptr;   // The library's frame under it.
+  std::string api;             // The CUDA call, as the caller wrote it. None for a tensor.
+  std::string library;         // Who made that call: "NCCL", "cuBLAS", "PyTorch", or a file's name.
+  // The user's line that called the outermost torch.nn.Module on the stack.
+  const Site* model_call = nullptr;
+
+  // The rest is for verdicts, and is the same whatever --user-code says.
+  Purpose purpose;
+  // The innermost line of the job's, which may be a library's, and the innermost that is not
+  // installed. Stacks that agree in both are one place in the job.
+  std::pair<const Site*, const Site*> lines;
+  const Site* model_caller = nullptr;  // The job's innermost line above its outermost model.
+};
+
+// The stacks of one process. Answers are cached, so only one thread at a time may ask.
+class Stacks {
+ public:
+  Stacks(std::shared_ptr<const trace::Records> records, Code& code)
+      : records_(std::move(records)), code_(&code), pytorch_(*records_) {}
+
+  const PyTorch& pytorch() const { return pytorch_; }
+
+  const Blame& blame(uint32_t stack) const;
+
+  // Native frames (the recorder cuts them at the interpreter), then Python frames, then any that
+  // the blame borrowed.
+  Sites sites(uint32_t stack) const;
+  // The import statements that led to the blamed line.
+  Sites imports(uint32_t stack) const;
+  // The line that started the calling thread; null on the main thread.
+  const Site* thread_start(uint32_t stack) const;
+  // Like "AddmmBackward0"; empty outside autograd.
+  std::string autograd_node(uint32_t stack) const;
+
+  // Looks up every frame, so that the catalog can be stored whole.
+  void resolve_all() const;
+
+ private:
+  Sites path(uint32_t frame) const;
+  Sites own_sites(const trace::Stack& stack) const;
+  Blame judge(uint32_t id) const;
+  const Site* borrow(const trace::Stack& stack, Blame::Basis& basis) const;
+
+  std::shared_ptr<const trace::Records> records_;
+  Code* code_;
+  PyTorch pytorch_;
+  mutable std::unordered_map<uint32_t, Sites> sites_by_frame_;
+  mutable std::unordered_map<uint32_t, Blame> blames_;
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,95 @@
+#include "analyzer/blame/code.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "analyzer/base/strings.h"
+#include "analyzer/frameworks/ownership.h"
+
+namespace vramtrace {
+
+namespace {
+
+// multiprocessing starts its workers with -c too.
+bool runs_command_line(const Identity& identity) {
+  const auto flag = std::ranges::find(identity.command, "-c");
+  return identity.command.end() - flag >= 2 && !contains(flag[1], "from multiprocessing.");
+}
+
+}  // namespace
+
+Sites Code::sites_of(const trace::Records& records, const PyTorch& pytorch,
+                     const trace::Frame& frame) {
+  if (frame.is_python()) return {python_site(records, pytorch, frame)};
+  return native_sites(records.modules[frame.module], frame.address);
+}
+
+const Site* Code::site_near(const Site& neighbour, uint32_t line) {
+  return intern({.file = neighbour.file,
+                 .line = line,
+                 .owner = neighbour.origin,
+                 .is_python = neighbour.is_python,
+                 .source = catalog_.source_line(neighbour.file, line)});
+}
+
+const Site* Code::python_site(const trace::Records& records, const PyTorch& pytorch,
+                              const trace::Frame& frame) {
+  Site site{.file = records.strings[frame.file],
+            .line = frame.line,
+            .function = records.strings[frame.function],
+            .is_python = true};
+  const bool is_pytorch = pytorch.has_file(site.file);
+  // "<ipython-input-3-f00d>"
+  if (site.file.starts_with("<ipython-input-"))
+    site.cell_hash = site.file.substr(site.file.rfind('-'));
+  site.is_in_cell = !site.cell_hash.empty() || records.cells.contains(site.file);
+  if (const auto found = records.cells.find(site.file); found != records.cells.end()) {
+    const trace::Cell& cell = found->second;
+    if (cell.number != 0) site.file = fmt::format("Cell In[{}]", cell.number);
+    if (cell.lines.contains(site.line)) site.source = cell.lines.at(site.line);
+  } else if (!site.file.starts_with('<')) {
+    site.file = (std::filesystem::path(records.identity->directory) / site.file).lexically_normal();
+    site.source = catalog_.source_line(site.file, site.line);
+  }
+  site.owner = is_pytorch
+                   ? Owner::kPyTorch
+                   : owner_of_python(site.file, site.source, runs_command_line(*records.identity));
+  return intern(std::move(site));
+}
+
+Sites Code::native_sites(const trace::Module& module, uint64_t address) {
+  const Owner of_library = owner_of_library(module.path);
+  const bool with_lines = of_library == Owner::kUser || matches_glob(module.path);
+  Sites sites;
+  for (symbols::Function& function : catalog_.functions_at(module, address, with_lines)) {
+    Site site{.file = function.line != 0 ? function.file : module.path,
+              .line = function.line,
+              .function = std::move(function.name),
+              .owner = of_library,
+              .library = module.path};
+    if (of_library == Owner::kUser) site.owner = owner_of_native(function.file, site.function);
+    if (site.function.empty()) site.function = fmt::format("0x{:x}", address);
+    if (site.line != 0) site.source = catalog_.source_line(site.file, site.line);
+    sites.push_back(intern(std::move(site)));
+  }
+  return sites;
+}
+
+bool Code::matches_glob(const std::string& path) const {
+  return std::ranges::any_of(user_globs_, [&](auto& glob) { return path_matches(glob, path); });
+}
+
+const Site* Code::intern(Site site) {
+  site.origin = site.owner;
+  if (matches_glob(site.file)) {
+    site.owner = Owner::kUser;
+  } else if (!user_globs_.empty() && site.owner == Owner::kUser) {
+    site.owner = Owner::kPackage;
+  }
+  const std::lock_guard lock(mutex_);
+  return &*sites_.insert(std::move(site)).first;
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,42 @@
+// The code of a whole job: turns its processes' frames into sites. Any thread may call.
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "analyzer/frameworks/pytorch.h"
+#include "analyzer/symbols/catalog.h"
+#include "analyzer/symbols/site.h"
+#include "analyzer/trace/records.h"
+
+namespace vramtrace {
+
+class Code {
+ public:
+  // With any `user_globs`, the user's code is exactly what they match.
+  explicit Code(std::vector<std::string> user_globs) : user_globs_(std::move(user_globs)) {}
+
+  // Innermost first: a native frame may hold inlined calls.
+  Sites sites_of(const trace::Records& records, const PyTorch& pytorch, const trace::Frame& frame);
+
+  // Another line of the file of `neighbour`.
+  const Site* site_near(const Site& neighbour, uint32_t line);
+
+  symbols::Catalog& catalog() { return catalog_; }
+
+ private:
+  const Site* python_site(const trace::Records& records, const PyTorch& pytorch,
+                          const trace::Frame& frame);
+  Sites native_sites(const trace::Module& module, uint64_t address);
+  bool matches_glob(const std::string& path) const;
+  const Site* intern(Site site);
+
+  std::vector<std::string> user_globs_;
+  symbols::Catalog catalog_;
+  std::mutex mutex_;
+  std::set<Site> sites_;
+};
+
+}  // namespace vramtrace

@@ -1,0 +1,17 @@
+# Fails when a folder of the analyzer at ROOT includes one that comes after it in this list.
+cmake_minimum_required(VERSION 3.22)
+set(layers base trace symbols frameworks blame model analyses findings reports cli)
+
+file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/*.cpp ${ROOT}/*.h)
+foreach(file ${files})
+  string(REGEX MATCH "^[^/]*" layer ${file})
+  list(FIND layers ${layer} own)
+  file(STRINGS ${ROOT}/${file} includes REGEX "^#include \"analyzer/")
+  foreach(include ${includes})
+    string(REGEX REPLACE "^#include \"analyzer/([^/]*).*" "\\1" used "${include}")
+    list(FIND layers ${used} other)
+    if(other GREATER own)
+      message(SEND_ERROR "analyzer/${file} may not use analyzer/${used}/: ${include}")
+    endif()
+  endforeach()
+endforeach()

@@ -1,0 +1,81 @@
+#include "analyzer/findings/growth/advice.h"
+
+#include <fmt/core.h>
+
+#include "analyzer/base/strings.h"
+
+namespace vramtrace {
+
+std::string fix_for_leak(const Leak& leak) {
+  const Trend& lead = leak.lead();
+  const Blame& blame = *lead.blame;
+  if (blame.library == "NCCL") {
+    return "each process group gets a communicator with buffers of its own. Create the group once "
+           "and reuse it, or destroy it (dist.destroy_process_group(group), ncclCommDestroy)";
+  }
+  if (lead.totals->memory == Memory::kPinned && blame.library == "PyTorch") {
+    return "find what keeps these pinned tensors, such as a list of batches or of copies made with "
+           "non_blocking=True. Keep an ordinary copy instead, or reuse one pinned buffer";
+  }
+  const bool is_tensor = lead.totals->memory == Memory::kTensor || blame.library == "PyTorch";
+  if (!is_tensor && !blame.library.empty()) {
+    return fmt::format(
+        "{} takes this memory for each handle, plan or object made here. Make one "
+        "and reuse it, or destroy each after use",
+        blame.library);
+  }
+  if (!is_tensor) {
+    const char* release = lead.totals->memory == Memory::kPooled   ? "cudaFreeAsync"
+                          : contains(blame.api, "Register")        ? "cudaHostUnregister"
+                          : lead.totals->memory == Memory::kPinned ? "cudaFreeHost"
+                          : contains(blame.api, "Array")           ? "cudaFreeArray"
+                          : blame.api == "cuMemCreate"             ? "cuMemUnmap and cuMemRelease"
+                          : blame.api.starts_with("cuMem")         ? "cuMemFree"
+                                                                   : "cudaFree";
+    return fmt::format(
+        "call {} on every path before the pointer is lost or overwritten, or "
+        "allocate once outside the loop",
+        release);
+  }
+  if (leak.kind == Leak::Kind::kWorkspaces) {
+    return "PyTorch keeps a cuBLAS workspace for each stream and thread that multiplies matrices. "
+           "Make one torch.cuda.Stream() or thread and reuse it";
+  }
+  if (leak.kind == Leak::Kind::kKeyValues) {
+    return "this looks like a key-value cache, which grows with every token. Generate fewer tokens "
+           "or fewer sequences at once, and start each request with an empty cache";
+  }
+  if (leak.kind == Leak::Kind::kCopies && lead.follows_failure) {
+    return "the attempt that ran out is still alive, as it is in its exception's traceback. Retry "
+           "after the except block has ended, not inside it";
+  }
+  if (leak.kind == Leak::Kind::kCopies && blame.lines.first != nullptr &&
+      blame.lines.first->is_in_cell) {
+    return "the notebook keeps what a cell has shown, in Out and _, and its last exception. End "
+           "the "
+           "cell with a semicolon, run %reset -f out, and del the old copy before making the next";
+  }
+  if (leak.kind == Leak::Kind::kCopies) {
+    return "drop each copy before the next is made, and find what still refers to it: a variable, "
+           "a list of results, an lru_cache, a hook or a caught exception. Call gc.collect() if it "
+           "may be in a cycle. If they are kept on "
+           "purpose, as for an ensemble, move them to the CPU or use --suppress";
+  }
+  if (blame.purpose.phase == Phase::kBackward) {
+    return "find what keeps these gradients: a hook that stores its argument, retain_grad(), or "
+           "backward(create_graph=True). Store grad.norm().item() or grad.cpu() instead";
+  }
+  if (lead.is_rebuilt) {
+    return "one tensor is rebuilt larger at each step, as by torch.cat. Keep its parts on the CPU "
+           "(.cpu()), or drop the old ones";
+  }
+  if (blame.purpose.phase == Phase::kForward) {
+    return "find what keeps this call's result or the loss made from it: a list, a running total "
+           "or a hook. Keep loss.item() or output.detach().cpu() instead, and evaluate under "
+           "torch.no_grad(). A slice keeps all of its tensor";
+  }
+  return "find what keeps these tensors: a list, a dict, a cache with no limit or a reference "
+         "cycle. Keep .item() or .detach().cpu() instead, or drop old entries";
+}
+
+}  // namespace vramtrace

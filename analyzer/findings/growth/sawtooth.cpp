@@ -1,0 +1,94 @@
+#include "analyzer/findings/growth/sawtooth.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/analyses/trends.h"
+#include "analyzer/analyses/tuning.h"
+#include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
+#include "analyzer/findings/per_process.h"
+
+namespace vramtrace {
+
+namespace {
+
+using ledger::StackTotals;
+
+// Format 1 does not say when the collector ran. But whatever is in use during a collection moves to
+// an older generation, and stays for several more.
+bool leaves_stragglers(const Process& process, const StackTotals& totals) {
+  const uint64_t old_age = 2 * totals.largest_loss.amount.blocks;
+  if (totals.allocated.blocks < old_age) return false;
+  uint64_t stragglers = 0;
+  for (const ledger::Block& block : process.ledger.live_blocks()) {
+    stragglers += &process.state().stacks[block.totals] == &totals &&
+                          block.number + old_age < totals.allocated.blocks
+                      ? 1
+                      : 0;
+  }
+  return totals.lives.usual() > old_age || stragglers >= tuning::kLoopTurns;
+}
+
+// The collector has freed its tensors from many turns of a loop at once.
+bool is_sawtooth(const Process& process, const StackTotals& totals) {
+  const ledger::Loss& loss = totals.largest_loss;
+  if (totals.memory != Memory::kTensor || loss.amount.blocks < tuning::kMany) return false;
+  // One gc.collect() after the loop is a clean-up.
+  const bool went_on =
+      totals.collections > 1 || totals.last().call_count > loss.newest_birth.call_count;
+  if (process.format_version > 1 && (!loss.by_collector || !went_on)) return false;
+  const Blame& blame = process.stacks.blame(totals.stack);
+  const Window births{loss.oldest_birth, loss.newest_birth};
+  const bool spans_turns =
+      births.turns() + 1 >= tuning::kMany ||
+      (births.first.model_calls == births.last.model_calls && blame.purpose.phase == Phase::kNone &&
+       has_company(process, blame, births));
+  if (process.format_version > 1) return spans_turns;
+  return (spans_turns || Window{totals.first, totals.last()}.turns() < 2) &&
+         leaves_stragglers(process, totals);
+}
+
+Findings sawteeth_of(const Process& process) {
+  const StackTotals* tallest = nullptr;
+  Sites sites;
+  uint64_t bytes = 0;
+  for (const StackTotals& totals : process.state().stacks) {
+    if (!is_sawtooth(process, totals)) continue;
+    if (tallest == nullptr || totals.max_bytes > tallest->max_bytes) tallest = &totals;
+    sites.push_back(process.stacks.blame(totals.stack).site);
+    bytes += totals.max_bytes;
+  }
+  if (bytes < tuning::kLeakBytes) return {};
+
+  Finding finding = finding_at(process, tallest->stack, tallest->device, Severity::kWarning);
+  finding.bytes = bytes;
+  finding.cause = "collector";
+  finding.site_remark = "allocated here, kept elsewhere";
+  finding.other_sites_label = "Grows with it";
+  for (const Site* site : sites) finding.add_other_site(site);
+  const ledger::Loss& loss = tallest->largest_loss;
+  const uint64_t collections = process.format_version > 1
+                                   ? tallest->collections
+                                   : tallest->allocated.blocks / loss.amount.blocks;
+  finding.figures["collections"] = static_cast<double>(collections);
+  finding.summary = fmt::format("Memory climbs by up to {} between runs of Python's collector",
+                                format_size(bytes));
+  finding.details.push_back(
+      fmt::format("It fell {}, by up to {} tensors, while Python was at {}. The collector "
+                  "counts objects, not GPU bytes, so it may come too late.",
+                  format_count(collections, "time"), loss.amount.blocks,
+                  format_place(process.stacks.blame(loss.freeing_stack).site)));
+  finding.fix =
+      "break the reference cycle that holds these tensors, such as an object that keeps its own "
+      "bound method, a closure or an exception. "
+      "torch.utils.viz._cycles.warn_tensor_cycles() shows it";
+  return {finding};
+}
+
+}  // namespace
+
+Findings find_sawteeth(const Job& job) { return find_in_each_process(job, sawteeth_of); }
+
+}  // namespace vramtrace

@@ -1,0 +1,20 @@
+// Why a request could not fit.
+#pragma once
+
+#include <string>
+
+#include "analyzer/analyses/analysis.h"
+#include "analyzer/analyses/oom.h"
+
+namespace vramtrace {
+
+struct OomCause {
+  std::string name;  // The `cause` of the JSON.
+  std::string reason;
+  std::string fix;
+  Sites sites;  // The lines that the reason names.
+};
+
+OomCause classify_cause(const Analysis& analysis, const Oom& oom);
+
+}  // namespace vramtrace

@@ -1,0 +1,82 @@
+#include "analyzer/frameworks/calls.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "analyzer/base/strings.h"
+
+namespace vramtrace {
+
+namespace {
+
+struct CallRow {
+  Call call;
+  std::string_view file;      // A part of the path.
+  std::string_view function;  // Any, when it is empty.
+};
+
+constexpr CallRow kCalls[] = {
+    {Call::kModel, "/torch/nn/modules/module.py", "_call_impl"},
+    {Call::kModel, "/torch/nn/modules/module.py", "_wrapped_call_impl"},
+    {Call::kModel, "/torch/nn/modules/module.py", "__call__"},
+    {Call::kDataParallel, "/torch/nn/parallel/data_parallel.py"},
+    {Call::kLoad, "/torch/serialization.py", "load"},
+    {Call::kLoad, "/torch/jit/_serialization.py", "load"},
+    {Call::kLoad, "/torch/storage.py", "_load_from_bytes"},
+    {Call::kOptimizerSetUp, "/torch/optim/", "_init_group"},
+    {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "barrier"},
+    {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "init_process_group"},
+    {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "all_gather_object"},
+    {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "gather_object"},
+    {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "broadcast_object_list"},
+    {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "scatter_object_list"},
+    {Call::kSetDevice, "/torch/cuda/", "set_device"},
+    {Call::kSetDevice, "/torch/accelerator/", "set_device_index"},
+    {Call::kDeviceScope, "/torch/cuda/__init__.py", "__enter__"},
+    {Call::kSynchronize, "/torch/cuda/", "synchronize"},
+    {Call::kSynchronize, "/torch/accelerator/", "synchronize"},
+    {Call::kFreeMemoryQuery, "/torch/cuda/", "mem_get_info"},
+    {Call::kStreamQuery, "/torch/cuda/", "current_stream"},
+    {Call::kStreamQuery, "/torch/accelerator/", "current_stream"},
+    {Call::kAvailabilityQuery, "/torch/cuda/", "is_available"},
+    {Call::kDeviceCountQuery, "/torch/cuda/", "device_count"},
+    {Call::kCudaStartUp, "/torch/cuda/", "_lazy_init"},
+    {Call::kLoaderWorker, "/torch/utils/data/", "_worker_loop"},
+    {Call::kImportOfMain, "/multiprocessing/spawn.py", "_fixup_main_from_path"},
+    {Call::kImportOfMain, "/multiprocessing/spawn.py", "_fixup_main_from_name"},
+    {Call::kNotebookCleanUp, "/IPython/", "atexit_operations"},
+    {Call::kTestRunner, "/_pytest/python.py", "pytest_pyfunc_call"},
+    {Call::kTestRunner, "/unittest/case.py"},
+};
+
+}  // namespace
+
+bool is_call(const Site& site, Call call) {
+  if (!site.is_python) {
+    return call == Call::kConvolutionTrial && contains(site.function, "cudnn_convolution");
+  }
+  return std::ranges::any_of(kCalls, [&](const CallRow& row) {
+    return row.call == call && (row.function.empty() || row.function == site.bare_function()) &&
+           contains(site.file, row.file);
+  });
+}
+
+bool passes_through(const Sites& sites, Call call) {
+  return std::ranges::any_of(sites, [&](const Site* site) { return is_call(*site, call); });
+}
+
+bool is_deliberate_wait(const Sites& sites) {
+  const auto waiter = std::ranges::find_if(sites, [](const Site* site) {
+    return site->is_python &&
+           !contains_any(site->file, {"/torch/cuda/", "/deepspeed/accelerator/"});
+  });
+  return waiter != sites.end() &&
+         contains_any((*waiter)->file, {"/torch/distributed/fsdp/", "/deepspeed/runtime/",
+                                        "/accelerate/utils/modeling.py"});
+}
+
+bool is_decorator(const Site& site) {
+  return is_any(site.bare_function(), {"inner", "wrapper", "decorate_context", "_fn"});
+}
+
+}  // namespace vramtrace

@@ -1,0 +1,38 @@
+// The library calls that findings ask about, by file and function together.
+#pragma once
+
+#include "analyzer/symbols/site.h"
+
+namespace vramtrace {
+
+enum class Call {
+  kModel,  // The call of a torch.nn.Module.
+  kDataParallel,
+  kLoad,  // Of a checkpoint, onto the GPUs that it came from.
+  kOptimizerSetUp,
+  kCollectiveOnCurrentDevice,
+  kSetDevice,
+  kDeviceScope,
+  kSynchronize,
+  kFreeMemoryQuery,
+  kStreamQuery,
+  kAvailabilityQuery,
+  kDeviceCountQuery,
+  kCudaStartUp,
+  kLoaderWorker,
+  kImportOfMain,  // In a spawned process.
+  kNotebookCleanUp,
+  kTestRunner,
+  kConvolutionTrial,  // PyTorch asks for the workspace of the fastest plan, and then for less.
+};
+
+bool is_call(const Site& site, Call call);
+bool passes_through(const Sites& sites, Call call);
+
+// Whether a library waits for the GPU here by design, as FSDP does to limit its all-gathers.
+bool is_deliberate_wait(const Sites& sites);
+
+// A pure decorator of PyTorch's, which says nothing of what was called.
+bool is_decorator(const Site& site);
+
+}  // namespace vramtrace

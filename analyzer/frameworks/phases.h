@@ -1,0 +1,25 @@
+// What part of the job a stack belongs to. One table decides, by file and function together, so no
+// name that the user chose can change it.
+#pragma once
+
+#include <optional>
+
+#include "analyzer/frameworks/pytorch.h"
+#include "analyzer/symbols/site.h"
+
+namespace vramtrace {
+
+enum class Phase { kNone, kLoading, kForward, kBackward, kOptimizer, kSaving, kCapture };
+
+// What a tensor is for. Activations include the batch, and their own gradients.
+enum class Role { kParameters, kGradients, kOptimizerState, kActivations, kWorkspaces, kOther };
+
+struct Purpose {
+  Phase phase = Phase::kNone;
+  std::optional<Role> role;  // Of its tensors, where the stack alone settles that.
+};
+
+// `sites` are the thread's own. `in_backward` is true while autograd runs a node.
+Purpose purpose_of(const Sites& sites, bool in_backward, const PyTorch& pytorch);
+
+}  // namespace vramtrace

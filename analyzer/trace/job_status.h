@@ -1,0 +1,22 @@
+// How the command of a `vramtrace run` ended. The processes that used CUDA do not show that: their
+// launcher may fail alone, and one that is killed leaves no sign.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+namespace vramtrace::trace {
+
+inline constexpr std::string_view kStatusPrefix = "status-";
+
+struct JobStatus {
+  int status = 0;  // As a shell gives it.
+  int signal = 0;  // That killed it.
+};
+
+// Into a file of its own in the trace, since many launchers may share one.
+void write_job_status(const std::filesystem::path& directory, const JobStatus& status);
+std::optional<JobStatus> read_job_status(const std::filesystem::path& file);
+
+}  // namespace vramtrace::trace

@@ -1,0 +1,31 @@
+// What a job can tell the recorder. It looks these up with dlsym, and so runs without it too.
+#include "preload/cuda/lifetime.h"
+#include "preload/stacks/capture.h"
+#include "preload/writer/guard.h"
+
+namespace vramtrace::preload {
+
+namespace {
+
+void write_mark(Mark mark, const char* name = nullptr) {
+  if (!cuda::is_tracking() || this_thread.in_recorder) return;
+  guarded([&] {
+    trace::write({.amount = stack_table::string_id(name),
+                  .stack = capture_stack(NativeFrames::kWithoutPythonLine).id,
+                  .op = Op::kMark,
+                  .detail = detail_of(mark)});
+  });
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+void vramtrace_step() { write_mark(Mark::kStep); }
+void vramtrace_scope_begin(const char* name) { write_mark(Mark::kScope, name); }
+void vramtrace_scope_end() { write_mark(Mark::kScopeEnd); }
+}
+#pragma GCC visibility pop
+
+}  // namespace vramtrace::preload
