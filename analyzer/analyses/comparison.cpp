@@ -52,7 +52,7 @@ std::string without_numbers(std::string source) {
 // What names a line in both jobs, from the most exact. An empty name matches nothing.
 std::string match_key(const Site& site, int pass) {
   const std::string_view file = file_name(site.file);
-  const std::string_view function = site.bare_function();
+  const std::string_view function = site.function;
   const bool has_text = !site.source.empty();
   const auto join = [](bool usable, std::string_view a, std::string_view b, std::string_view c) {
     return usable ? fmt::format("{}\n{}\n{}", a, b, c) : std::string();

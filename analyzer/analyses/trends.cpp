@@ -214,12 +214,11 @@ class TrendFinder {
   // into one tensor, or one of each size in a warm-up.
   bool may_prepare(const Trend& trend, const Moment& end) const {
     const Window window = trend.window();
-    const Generation& first = trend.generations[trend.generations.size() / 2];
-    const uint64_t last = trend.generations.back().bytes;
+    const auto [smallest, largest] =
+        std::minmax(trend.generations.front().bytes, trend.generations.back().bytes);
+    const uint64_t middle = trend.generations[trend.generations.size() / 2].bytes;
     const bool sweeps_sizes =
-        std::ranges::adjacent_find(trend.generations, {}, &Generation::bytes) ==
-            trend.generations.end() &&
-        std::max(ratio(first.bytes, last), ratio(last, first.bytes)) > tuning::kOutlives;
+        std::min(ratio(middle, smallest + 1), ratio(largest, middle + 1)) > tuning::kOutlives;
     return window.passes() == 0 || end.step > window.last.step || sweeps_sizes ||
            std::ranges::any_of(process_.activities, [&](const Activity& later) {
              return later.totals != nullptr && later.first.call_count > window.last.call_count &&

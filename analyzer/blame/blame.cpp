@@ -156,6 +156,12 @@ Blame Stacks::judge(uint32_t id) const {
     blame.basis = blame.site != nullptr ? Basis::kLibraryLine : Basis::kNone;
   }
   blame.via = via_site({own.begin(), std::ranges::find(own, blame.site)});
+  // A trainer called backward().
+  if (const Site* line = blame.lines.first; blame.via == nullptr && line != nullptr &&
+                                            blame.basis == Basis::kBackward &&
+                                            line->owner == Owner::kPackage) {
+    blame.via = line;
+  }
   return blame;
 }
 

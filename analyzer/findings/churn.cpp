@@ -127,12 +127,22 @@ Finding describe_releases(const Process& process, const Releases& releases) {
   return finding;
 }
 
-Findings churn_of(const Process& process) {
+// A tensor that is rebuilt larger at each step fills the cache with its old blocks.
+bool is_explained(const Analysis& analysis, const Process& process, uint16_t device) {
+  return std::ranges::any_of(analysis.leaks, [&](const Leak& leak) {
+    return leak.process == &process && leak.device() == device && leak.is_certain &&
+           leak.lead().is_rebuilt;
+  });
+}
+
+Findings churn_of(const Analysis& analysis, const Process& process) {
   Findings findings;
   std::set<const Site*> retrying;
   for (const ledger::Failures& failures : process.state().failures) {
     if (failures.recovered == 0) continue;
     findings.push_back(describe_retries(process, failures));
+    if (is_explained(analysis, process, failures.device))
+      findings.back().severity = Severity::kNote;
     retrying.insert(findings.back().blame.lines.first);
   }
   for (const Calls& frees : process.state().calls) {
@@ -151,7 +161,8 @@ Findings churn_of(const Process& process) {
 }  // namespace
 
 Findings find_churn(const Analysis& analysis, const FindOptions& /*options*/) {
-  return find_in_each_process(analysis.job, churn_of);
+  return find_in_each_process(analysis.job,
+                              [&](const Process& process) { return churn_of(analysis, process); });
 }
 
 }  // namespace vramtrace

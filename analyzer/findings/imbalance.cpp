@@ -101,10 +101,12 @@ bool belongs_to_model(const Process& process, uint32_t stack) {
 
 std::vector<Excess> excess_lines(const Process& process, const GpuUse& heavy, const GpuUse& light) {
   std::map<const Site*, uint64_t> shares;
-  for (const AccountLine& line : light.peak.lines) shares[line.blame->site] += line.bytes;
+  for (const AccountLine& line : light.peak.lines) shares[line.blame->lines.first] += line.bytes;
   std::vector<Excess> lines;
   for (const AccountLine& line : heavy.peak.lines) {
-    Excess excess{line.blame, less_or_zero(line.bytes, shares[line.blame->site])};
+    uint64_t& share = shares[line.blame->lines.first];
+    Excess excess{line.blame, less_or_zero(line.bytes, share)};
+    share = less_or_zero(share, line.bytes);
     if (ratio(excess.bytes, live_peak(heavy) - live_peak(light)) < tuning::kScrapShare) continue;
     for (const ledger::Holding& holding : line.holdings) {
       if (belongs_to_model(process, process.state().stacks[holding.totals].stack)) continue;

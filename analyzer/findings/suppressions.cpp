@@ -56,7 +56,7 @@ Suppression parse_rule(const std::vector<std::string>& words) {
   return rule;
 }
 
-// Python names a method with its class only from 3.11 on, and C++ may add the parameters.
+// C++ names a function with its class or namespace, and may add the parameters.
 bool function_matches(const std::string& glob, const Site& site) {
   const auto matches = [](const std::string& pattern, const std::string& name) {
     return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;

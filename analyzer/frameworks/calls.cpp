@@ -56,7 +56,7 @@ bool is_call(const Site& site, Call call) {
     return call == Call::kConvolutionTrial && contains(site.function, "cudnn_convolution");
   }
   return std::ranges::any_of(kCalls, [&](const CallRow& row) {
-    return row.call == call && (row.function.empty() || row.function == site.bare_function()) &&
+    return row.call == call && (row.function.empty() || row.function == site.function) &&
            contains(site.file, row.file);
   });
 }
@@ -76,7 +76,7 @@ bool is_deliberate_wait(const Sites& sites) {
 }
 
 bool is_decorator(const Site& site) {
-  return is_any(site.bare_function(), {"inner", "wrapper", "decorate_context", "_fn"});
+  return is_any(site.function, {"inner", "wrapper", "decorate_context", "_fn"});
 }
 
 }  // namespace vramtrace

@@ -98,14 +98,14 @@ Purpose purpose_by_frames(const Sites& sites, const PyTorch& pytorch) {
   for (auto at = sites.begin(); at != sites.end(); ++at) {
     const Site& site = **at;
     if (!site.is_python) continue;
-    const std::string_view function = site.bare_function();
+    const std::string_view function = site.function;
     for (const PhaseRow& row : kPhases) {
       if ((row.function.empty() || row.function == function) && contains(site.file, row.file)) {
         return row.purpose;
       }
     }
     if (is_call(site, Call::kModel)) return {Phase::kForward, Role::kActivations};
-    if (pytorch.builds_a_model(site)) return kWeights;
+    if (at + 1 != sites.end() && pytorch.builds_a_model(site, *at[1])) return kWeights;
     if (contains(site.file, "/torch/optim/") && !contains(site.file, "swa_utils")) {
       return {is_optimizers_own({sites.begin(), at}, site) ? Phase::kOptimizer : Phase::kNone};
     }

@@ -17,11 +17,6 @@ constexpr uint64_t kLtWorkspace = kMebibyte;
 
 constexpr std::string_view kModuleFile = "/torch/nn/modules/module.py";
 
-// Python gives the class only from 3.11 on. Before that, a whole file counts as one.
-std::pair<std::string, std::string> class_of(std::string_view file, std::string_view function) {
-  return {std::string(file_name(file)), std::string(function.substr(0, function.rfind('.') + 1))};
-}
-
 // CUBLAS_WORKSPACE_CONFIG is ":KIB:COUNT" once or more.
 uint64_t bytes_of_workspace_setting(std::string_view rest) {
   const auto next = [&]() -> uint64_t {
@@ -50,11 +45,19 @@ PyTorch::PyTorch(const trace::Records& records)
     }
   }
   is_used |= !folder_.empty();
+  const auto file_of = [&](const trace::Frame& frame) {
+    return std::string(file_name(records.strings[frame.file]));
+  };
   for (const auto& [id, frame] : records.frames) {
-    const std::string& function = records.strings[frame.function];
-    if (function.ends_with("forward") &&
-        records.strings[records.frames[frame.caller].file].ends_with(kModuleFile)) {
-      model_classes_.insert(class_of(records.strings[frame.file], function));
+    if (records.strings[frame.function] != "forward" ||
+        !records.strings[records.frames[frame.caller].file].ends_with(kModuleFile)) {
+      continue;
+    }
+    files_with_models_.insert(file_of(frame));
+    for (const trace::Frame* at = &frame; at->is_python(); at = &records.frames[at->caller]) {
+      if (records.strings[at->function] != "__init__") continue;
+      const trace::Frame& caller = records.frames[at->caller];
+      constructions_that_run_models_.emplace(file_of(caller), caller.line);
     }
   }
 }
@@ -63,9 +66,11 @@ bool PyTorch::has_file(const std::string& file) const {
   return !folder_.empty() && file.starts_with(folder_);
 }
 
-bool PyTorch::builds_a_model(const Site& site) const {
-  return site.bare_function() == "__init__" &&
-         model_classes_.contains(class_of(site.file, site.function));
+bool PyTorch::builds_a_model(const Site& site, const Site& caller) const {
+  return site.function == "__init__" &&
+         files_with_models_.contains(std::string(file_name(site.file))) &&
+         !constructions_that_run_models_.contains(
+             {std::string(file_name(caller.file)), caller.line});
 }
 
 bool PyTorch::may_be_workspace(uint64_t bytes) const {

@@ -17,8 +17,9 @@ class PyTorch {
 
   // Whether the file, as a frame names it, is in the `torch` package.
   bool has_file(const std::string& file) const;
-  // Whether it is the __init__ of a class that was seen to be called as a torch.nn.Module.
-  bool builds_a_model(const Site& site) const;
+  // Whether it is a model's constructor. A frame does not name its class, so that is an __init__
+  // in a file with a model's forward(), under which no model was run, as a trainer's may.
+  bool builds_a_model(const Site& site, const Site& caller) const;
   // Whether a tensor of this size may be what cuBLAS is given, once for each thread and stream.
   // Some versions take it on the stack of the first product's result, and none frees it.
   bool may_be_workspace(uint64_t bytes) const;
@@ -27,7 +28,8 @@ class PyTorch {
 
  private:
   std::string folder_;
-  std::set<std::pair<std::string, std::string>> model_classes_;  // A file's name, and "Class.".
+  std::set<std::string> files_with_models_;
+  std::set<std::pair<std::string, uint32_t>> constructions_that_run_models_;  // File and line.
   uint64_t configured_workspace_ = 0;
 };
 

@@ -21,7 +21,7 @@ enum class Owner : uint8_t {
 struct Site {
   std::string file;  // The library, for a native frame with no source.
   uint32_t line = 0;
-  std::string function;
+  std::string function;  // Python's has no class.
   Owner owner = Owner::kSystem;
   Owner origin = Owner::kSystem;  // What `owner` is without --user-code. Verdicts go by this.
   bool is_python = false;
@@ -30,10 +30,6 @@ struct Site {
   bool is_in_cell = false;  // Of a notebook.
   std::string cell_hash;    // Of that cell's text, where each run has a file name of its own.
 
-  // Without its class, which Python gives only from 3.11 on.
-  std::string_view bare_function() const {
-    return std::string_view(function).substr(is_python ? function.rfind('.') + 1 : 0);
-  }
   // Neither PyTorch's, NVIDIA's nor the system's.
   bool is_of_the_job() const { return origin <= Owner::kPackage; }
   auto operator<=>(const Site&) const = default;

@@ -33,7 +33,7 @@ class Growth : public TraceTest {
     for (const Event& block : blocks) free(block, stack);
   }
   uint32_t layer(uint32_t number) {
-    return model_call(number, {{kPackages + "torch/nn/modules/linear.py", 134, "Linear.forward"},
+    return model_call(number, {{kPackages + "torch/nn/modules/linear.py", 134, "forward"},
                                {kPackages + "torch/nn/modules/container.py", 250, "forward"}});
   }
 
@@ -307,8 +307,8 @@ TEST_F(Growth, BuffersForALoopOfKernelsAreNoLeak) {
 }
 
 TEST_F(Growth, LoadingAModelAndOnePassThroughItAreNoLeak) {
-  const uint32_t load = stack(
-      {{{kPackages + "torch/nn/modules/module.py", 930, "Module._apply"}, {"/job/train.py", 9}}});
+  const uint32_t load =
+      stack({{{kPackages + "torch/nn/modules/module.py", 930, "_apply"}, {"/job/train.py", 9}}});
   for (int index = 0; index < 60; ++index) allocate(load, 4 * kMiB);
   call_model(10);
   for (int index = 0; index < 30; ++index) allocate(layer(10), 4 * kMiB);

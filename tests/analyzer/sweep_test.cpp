@@ -153,7 +153,7 @@ TEST_P(Sweep, GivesOneVerdict) {
     SCOPED_TRACE(testing::Message()
                  << steps << " steps of " << bytes << ", choices " << choices % 64);
     Sketch sketch(chosen(0) ? kPackages + "trainer/optim/load.py" : "/job/train.py",
-                  chosen(1) ? "Runner.__init__" : "load");
+                  chosen(1) ? "__init__" : "load");
     if (chosen(2)) sketch.slow_down(40);
     scenario.run(sketch, steps, bytes);
     if (chosen(3)) sketch.start_segment();

@@ -132,7 +132,7 @@ uint32_t TraceBuilder::stack(const StackSpec& spec) {
 
 uint32_t TraceBuilder::model_call(uint32_t number, const std::vector<PythonFrame>& inner) {
   StackSpec spec{inner};
-  spec.python.push_back({kPackages + "torch/nn/modules/module.py", 1750, "Module._call_impl"});
+  spec.python.push_back({kPackages + "torch/nn/modules/module.py", 1750, "_call_impl"});
   spec.python.push_back({"/job/train.py", number});
   return stack(spec);
 }
