@@ -248,9 +248,22 @@ class LeakFinder {
         if (model.last.model_calls <= all[at].birth.model_calls) return false;
         any = true;
       }
-      if (!any) return false;
+      if (!any && !joined_a_model(all, at)) return false;
     }
     return true;
+  }
+
+  // With no new model to call, a generation is either a copy or more layers. Only layers make each
+  // call of the model longer.
+  bool joined_a_model(const std::vector<Generation>& all, size_t at) const {
+    const auto calls_per_model_call = [&](size_t from) {
+      const ledger::Moment& first = all[from].birth;
+      const ledger::Moment& last =
+          from + 1 < all.size() ? all[from + 1].birth : process_.state().now;
+      return ratio(Window{first, last}.calls(), last.model_calls - first.model_calls);
+    };
+    const double before = calls_per_model_call(at - 1);
+    return before > 0 && calls_per_model_call(at) >= before + 1;
   }
 
   static bool are_workspaces(const Trend& trend) {

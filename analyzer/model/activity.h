@@ -20,7 +20,7 @@ struct Activity {
 
   bool is_kernel() const { return op == Op::kUse && work <= Work::kGraph; }
   bool is_work() const { return op == Op::kUse && work <= Work::kMemset; }
-  bool spans(uint64_t clock) const { return first.call_count <= clock && clock <= last.call_count; }
+  bool spans(uint64_t call) const { return first.call_count <= call && call <= last.call_count; }
   uint64_t length() const { return ledger::less_or_zero(last.call_count, first.call_count); }
 };
 

@@ -20,8 +20,8 @@ def shown_commands(page):
             yield command, lines
 
 
-def without_durations(text):
-    return re.sub(r"[\d.]+ m?s\b", "TIME", " ".join(text.split()))
+def without_what_varies(text):
+    return re.sub(r"[\d.]+ [mu]?s\b|pid \d+", "SOME", " ".join(text.split()))
 
 
 def anchors(page):
@@ -33,15 +33,17 @@ class ManualTorchSessions(ScratchTest):
     def test_each_command_prints_the_lines_shown(self):
         shutil.copytree(SOURCE / "samples", self.here / "samples")
         path = f"{VRAMTRACE.parent}:{Path(os.environ['TORCH_PYTHON']).parent}:/usr/bin:/bin"
+        for page in PAGES:
+            for program in re.finditer(r"^```python\n(# (\S+\.py)\n.*?)^```", page.read_text(), re.M | re.S):
+                (self.here / program[2]).write_text(program[1])
         commands = [shown for page in PAGES for shown in shown_commands(page)]
         self.assertGreater(len(commands), 1)
         for command, lines in commands:
             with self.subTest(command):
-                output = self.command(
-                    "sh", "-c", f"{command} 2>&1", PATH=path, COLUMNS="100"
-                ).stdout
+                script = f"{'!' * any('the job failed' in line for line in lines)} {command} 2>&1"
+                output = self.command("sh", "-c", script, PATH=path, COLUMNS="100").stdout
                 for line in lines:
-                    self.assertIn(without_durations(line), without_durations(output))
+                    self.assertIn(without_what_varies(line), without_what_varies(output))
 
 
 class ManualReferences(ScratchTest):

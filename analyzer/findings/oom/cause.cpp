@@ -58,7 +58,7 @@ class Causes {
       first->reason += ' ' + leak->reason;
       first->fix = leak->fix;
       first->sites.insert(first->sites.begin(), leak->sites.begin(), leak->sites.end());
-    } else if (ratio(failures_.balance.live(), capacity_) >= 1 - tuning::kCauseShare) {
+    } else if (ratio(failures_.balance.total() - cached_, capacity_) >= 1 - tuning::kCauseShare) {
       first->fix = fmt::format("{}. That gains little, since the GPU was nearly full; {}",
                                first->fix, way_to_hold_less());
     }

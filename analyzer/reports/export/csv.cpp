@@ -94,7 +94,8 @@ class CsvRows : public Listener {
     const bool has_address = event.op <= Op::kFree && (event.address & kSyntheticAddress) == 0;
     start_row(event.time_ns, name);
     fmt::format_to(std::back_inserter(row_), ",{},{},{},{},{},{},{},{},{},{}\r\n", kind_of(event),
-                   gpus_.at(event.op >= Op::kShutdown ? ledger::kHost : device), event.amount,
+                   gpus_.at(event.op >= Op::kShutdown ? ledger::kHost : device),
+                   event.op == Op::kMark ? 0 : event.amount,
                    has_address ? std::to_string(event.address) : "", event.thread,
                    event.duration_us, balance.live(), balance.total(), cells_of(owner).site,
                    cells_of(event.op == Op::kFree ? event.stack : 0).place);
