@@ -1,6 +1,8 @@
 // What several findings need to know of a job, worked out once.
 #pragma once
 
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "analyzer/analyses/leaks.h"
@@ -10,14 +12,21 @@
 
 namespace vramtrace {
 
-struct Analysis {
-  explicit Analysis(const Job& whole) : job(whole), placements(judge_placements(whole)) {
+struct FindOptions {
+  std::optional<std::set<uint32_t>> expected_gpus;  // By index.
+};
+
+struct Analysis : FindOptions {
+  Analysis(const Job& whole, const FindOptions& options)
+      : FindOptions(options), job(whole), placements(judge_placements(whole)) {
     for (const auto& process : job.processes) {
       const std::vector<Oom> own = ooms_of(*process);
       ooms.insert(ooms.end(), own.begin(), own.end());
       for (Leak& leak : leaks_of(*process, own)) leaks.push_back(std::move(leak));
     }
   }
+
+  bool allows(uint32_t gpu) const { return !expected_gpus || expected_gpus->contains(gpu); }
 
   const Job& job;
   // Each in the order of the job's processes.

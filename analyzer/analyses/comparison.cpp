@@ -158,10 +158,7 @@ std::map<std::string, std::string> settings_of(const Job& job) {
     if (process->identity().simulated) values["simulated"].insert("yes");
   }
   std::map<std::string, std::string> settings;
-  for (const auto& [name, set] : values) {
-    std::string& text = settings[name];
-    for (const std::string& value : set) text += (text.empty() ? "" : " | ") + value;
-  }
+  for (const auto& [name, set] : values) settings[name] = join({set.begin(), set.end()}, " | ");
   return settings;
 }
 

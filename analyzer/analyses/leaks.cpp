@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "analyzer/analyses/time_spent.h"
 #include "analyzer/analyses/tuning.h"
 
 namespace vramtrace {
@@ -253,17 +254,22 @@ class LeakFinder {
     return true;
   }
 
-  // With no new model to call, a generation is either a copy or more layers. Only layers make each
-  // call of the model longer.
+  // With no new model to call, a generation is either a copy or more layers. Only layers give each
+  // call of the model more tensors to make.
   bool joined_a_model(const std::vector<Generation>& all, size_t at) const {
-    const auto calls_per_model_call = [&](size_t from) {
-      const ledger::Moment& first = all[from].birth;
-      const ledger::Moment& last =
-          from + 1 < all.size() ? all[from + 1].birth : process_.state().now;
-      return ratio(Window{first, last}.calls(), last.model_calls - first.model_calls);
+    const auto tensors_per_call = [&](size_t from) {
+      const Window window{all[from].birth,
+                          from + 1 < all.size() ? all[from + 1].birth : process_.state().now};
+      uint64_t tensors = 0;
+      for (const ledger::StackTotals& totals : process_.state().stacks) {
+        if (totals.memory == Memory::kTensor &&
+            process_.stacks.phase(totals.stack) == Phase::kForward)
+          tensors += part_within(totals, window, totals.allocated.blocks);
+      }
+      return ratio(tensors, window.last.model_calls - window.first.model_calls);
     };
-    const double before = calls_per_model_call(at - 1);
-    return before > 0 && calls_per_model_call(at) >= before + 1;
+    const double first = tensors_per_call(0);
+    return first > 0 && tensors_per_call(at) > first * (1 + tuning::kSizeTolerance);
   }
 
   static bool are_workspaces(const Trend& trend) {

@@ -111,7 +111,7 @@ bool went_by_themselves(const Process& process, const Survivors& survivors) {
   const uint32_t freeing_stack = survivors.death.freeing_stack;
   // Communicators are no results to collect, and a tidy job destroys them all as it ends.
   if (survivors.blame->library == "NCCL" ||
-      passes_through(process.stacks.sites(freeing_stack), Call::kNotebookCleanUp)) {
+      process.stacks.calls(freeing_stack, Call::kNotebookCleanUp)) {
     return true;
   }
   // Python frees a function's locals at the line that called it, after popping its frame.

@@ -1,8 +1,9 @@
 #include "analyzer/analyses/oom.h"
-#include "analyzer/analyses/tuning.h"
-#include "analyzer/frameworks/calls.h"
 
 #include <algorithm>
+
+#include "analyzer/analyses/time_spent.h"
+#include "analyzer/analyses/tuning.h"
 
 namespace vramtrace {
 
@@ -23,35 +24,28 @@ bool is_final(const Failures& failures, const ledger::State& state) {
          });
 }
 
-// A lower bound, since old spans of a history are merged. Only this GPU counts: DataParallel's
-// other threads finish their pass before the error is raised.
+// Only this GPU counts: DataParallel's other threads finish their pass before the error is raised.
 uint64_t allocations_after(const Failures& failures, const ledger::State& state) {
+  const Window after{{.call_count = failures.last.call_count + 1}, state.now};
   uint64_t count = 0;
   for (const ledger::StackTotals& totals : state.stacks) {
-    if (totals.device != failures.device || totals.memory == Memory::kCache) continue;
-    const auto spans = static_cast<uint64_t>(std::ranges::count_if(
-        totals.history, [&](auto& span) { return span.last.time_ns > failures.last.time_ns; }));
-    if (totals.first.time_ns > failures.last.time_ns) {
-      count += totals.allocated.blocks;
-    } else if (spans > 0) {
-      count +=
-          spans == 1 ? 1 : 1 + (spans - 2) * totals.span_allocations + totals.last_span_allocations;
-    }
+    if (totals.device == failures.device && totals.memory != Memory::kCache)
+      count += part_within(totals, after, totals.allocated.blocks);
   }
   return count;
 }
 
 Outcome outcome_of(const Process& process, const Failures& failures, bool is_latest) {
   const ledger::State& state = process.state();
-  const bool succeeded = process.records->exit && process.records->exit->status == 0;
+  const bool succeeded = process.has_succeeded();
   if (is_latest && !succeeded &&
       allocations_after(failures, state) < tuning::kAllocationsOfHandler) {
     return Outcome::kFatal;
   }
-  const Sites sites = process.stacks.sites(failures.stack);
-  if (passes_through(sites, Call::kConvolutionTrial) && failures.count > 1)
+  if (process.stacks.calls(failures.stack, Call::kConvolutionTrial) && failures.count > 1)
     return Outcome::kSurvived;
-  if (succeeded && passes_through(sites, Call::kTestRunner)) return Outcome::kExpected;
+  if (succeeded && process.stacks.calls(failures.stack, Call::kTestRunner))
+    return Outcome::kExpected;
 
   // A failure's stack has native frames, which those of tensors lack, so lines are compared.
   const Blame& blame = process.stacks.blame(failures.stack);
@@ -87,6 +81,7 @@ Outcome outcome_of(const Process& process, const Failures& failures, bool is_lat
 void count_holders(Oom& oom) {
   const Process& process = *oom.process;
   const trace::Failure& record = process.records->failures[oom.failures->record];
+  oom.saw_device = record.device_used_bytes.has_value();
   oom.own_bytes = record.process_bytes.value_or(oom.failures->balance.total());
   // In a container NVML may list this process under another pid, and others not at all.
   if (record.process_bytes || oom.own_bytes == 0) {
@@ -111,7 +106,6 @@ std::vector<Oom> ooms_of(const Process& process) {
   for (const Failures& failures : process.state().failures) {
     if (is_final(failures, process.state())) ooms.push_back({&process, &failures});
   }
-  if (ooms.empty()) return ooms;
   std::ranges::stable_sort(ooms, std::greater(),
                            [](auto& oom) { return oom.failures->last.time_ns; });
   std::map<uint16_t, int> seen;

@@ -32,7 +32,8 @@ struct Oom {
   const Process* process = nullptr;
   const ledger::Failures* failures = nullptr;
   Outcome outcome = Outcome::kFatal;
-  uint64_t own_bytes = 0;  // On that GPU, at the latest failure.
+  bool saw_device = false;  // NVML gave the GPU's total.
+  uint64_t own_bytes = 0;   // On that GPU, at the latest failure.
   uint64_t other_bytes = 0;
   std::map<uint32_t, uint64_t> others_by_pid;  // Those that NVML listed.
 };

@@ -1,9 +1,10 @@
 #include "analyzer/analyses/placement.h"
-#include "analyzer/analyses/tuning.h"
 
 #include <algorithm>
 #include <set>
 #include <span>
+
+#include "analyzer/analyses/tuning.h"
 
 namespace vramtrace {
 
@@ -35,8 +36,8 @@ const Placement* choose_home(std::span<const Placement> placements) {
 class PlacementJudge {
  public:
   PlacementJudge(const Placement& home, const std::set<std::string>& homes)
-      : process_(*home.process), home_(home), homes_(homes), activities_(process_.activities) {
-    for (const Activity& activity : activities_) {
+      : process_(*home.process), home_(home), homes_(homes) {
+    for (const Activity& activity : process_.activities) {
       if (activity.device != home.use->gpu.ordinal || activity.count < kLoopTurns) continue;
       if (!activity.is_kernel() && activity.totals == nullptr) continue;
       if (main_loop_ == nullptr || activity.length() > main_loop_->length()) main_loop_ = &activity;
@@ -90,7 +91,7 @@ class PlacementJudge {
       return true;
     }
     if (main_loop_ == nullptr) return false;
-    return std::ranges::any_of(activities_, [&](const Activity& activity) {
+    return process_.has_activity([&](const Activity& activity) {
       if (activity.device != ordinal || !activity.is_work() || activity.count < 2) return false;
       // The loop's last known turn may only be the last of the thousand calls that were written.
       const uint64_t overlap =
@@ -103,9 +104,9 @@ class PlacementJudge {
   }
 
   bool runs_a_model(uint16_t ordinal) const {
-    return std::ranges::any_of(activities_, [&](const Activity& activity) {
+    return process_.has_activity([&](const Activity& activity) {
       return activity.device == ordinal && activity.is_kernel() &&
-             process_.stacks.blame(activity.stack).purpose.phase == Phase::kForward;
+             process_.stacks.phase(activity.stack) == Phase::kForward;
     });
   }
 
@@ -126,7 +127,7 @@ class PlacementJudge {
   }
 
   bool is_too_early(const Placement& placement) const {
-    if (process_.records->exit && process_.records->exit->status == 0) return false;
+    if (process_.has_succeeded()) return false;
     // The rest of a model that is split over two GPUs waits there for the first step to reach it.
     const bool blocks_wait = placement.use->peak.live_bytes() > 0;
     return home_.workload.total < (blocks_wait ? kCallsOfLargeStep : kCallsOfRealWork);
@@ -140,7 +141,7 @@ class PlacementJudge {
         process_.stacks.blame(context->stack).api != "cudaSetDevice") {
       return false;  // The thread was there by default, not by choice.
     }
-    return std::ranges::any_of(activities_, [&](const Activity& activity) {
+    return process_.has_activity([&](const Activity& activity) {
       const ledger::StackTotals* totals = activity.totals;
       return totals != nullptr && totals->device == placement.use->gpu.ordinal &&
              totals->memory != Memory::kTensor &&
@@ -153,39 +154,33 @@ class PlacementJudge {
   const Process& process_;
   const Placement& home_;
   const std::set<std::string>& homes_;
-  const std::vector<Activity>& activities_;
   const Activity* main_loop_ = nullptr;  // Of the home GPU's recurring calls, the longest-lasting.
 };
 
 }  // namespace
 
 std::vector<Placement> judge_placements(const Job& job) {
-  std::vector<Placement> placements;
-  std::vector<std::pair<size_t, size_t>> ranges;
+  std::vector<std::vector<Placement>> by_process;
+  std::set<std::string> homes;
   for (const auto& process : job.processes) {
-    const size_t first = placements.size();
+    std::vector<Placement>& own = by_process.emplace_back();
     for (const GpuUse& use : process->gpus) {
       if (!use.had_context) continue;
-      placements.push_back(
-          {process.get(), &use, nullptr, workload_of(process->state(), use.gpu.ordinal)});
+      own.push_back({process.get(), &use, nullptr, workload_of(process->state(), use.gpu.ordinal)});
     }
-    ranges.emplace_back(first, placements.size() - first);
+    if (const Placement* home = choose_home(own))
+      homes.insert(process->gpu_key(home->use->gpu.ordinal));
   }
-  std::set<std::string> homes;
-  for (const auto& [first, count] : ranges) {
-    const Placement* home = choose_home(std::span(placements).subspan(first, count));
-    if (home != nullptr) homes.insert(home->process->gpu_key(home->use->gpu.ordinal));
-  }
-  for (const auto& [first, count] : ranges) {
-    const auto own = std::span(placements).subspan(first, count);
+  std::vector<Placement> placements;
+  for (std::vector<Placement>& own : by_process) {
     const Placement* home = choose_home(own);
-    std::optional<PlacementJudge> judge;
-    if (home != nullptr && count > 1) judge.emplace(*home, homes);
     for (Placement& placement : own) {
-      placement.home = home != nullptr ? home->use : nullptr;
       // The work of a process whose events were lost may have been anywhere.
-      if (&placement != home && (home != nullptr || !placement.process->damaged))
-        placement.verdict = judge ? judge->verdict(placement) : Verdict::kIdle;
+      if (home == nullptr && !placement.process->damaged) placement.verdict = Verdict::kIdle;
+      if (home != nullptr) placement.home = home->use;
+      if (home != nullptr && home != &placement)
+        placement.verdict = PlacementJudge(*home, homes).verdict(placement);
+      placements.push_back(placement);
     }
   }
   return placements;

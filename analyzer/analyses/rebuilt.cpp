@@ -1,9 +1,10 @@
-#include "analyzer/analyses/rebuilt.h"
-
+// A tensor that is replaced by a larger one again and again, as by torch.cat. None of its blocks
+// lasts, so the evidence is its stack's history.
 #include <algorithm>
 #include <span>
 #include <vector>
 
+#include "analyzer/analyses/trends.h"
 #include "analyzer/analyses/tuning.h"
 
 namespace vramtrace {
@@ -20,7 +21,7 @@ bool follows_the_input(const Process& process, const Trend& trend) {
   const bool is_joined =
       records.strings[records.stacks[trend.totals->stack].operator_name] == "cat";
   const uint64_t block_bytes = trend.bytes / std::max<uint64_t>(trend.blocks, 1);
-  return std::ranges::any_of(process.activities, [&](const Activity& other) {
+  return process.has_activity([&](const Activity& other) {
     if (other.totals == nullptr || other.totals == trend.totals ||
         !other.spans(trend.window().middle()))
       return false;
@@ -29,7 +30,7 @@ bool follows_the_input(const Process& process, const Trend& trend) {
     const uint64_t growth = less_or_zero(spans.back().top, spans.front().top);
     if (ratio(growth, block_bytes) <= tuning::kCauseShare || growth * 2 < spans.back().top)
       return false;
-    const bool is_in_model = process.stacks.blame(other.stack).purpose.phase == Phase::kForward;
+    const bool is_in_model = process.stacks.phase(other.stack) == Phase::kForward;
     if (is_joined)
       return is_in_model && is_temporary && trend.blame->purpose.phase != Phase::kForward;
     return is_temporary || (process.format_version > 1 && trend.totals->memory == Memory::kTensor);

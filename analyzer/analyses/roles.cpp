@@ -38,8 +38,7 @@ Role role_of(const Process& process, const StackTotals& totals) {
   if (blame.purpose.role) return *blame.purpose.role;
   if (blame.purpose.phase == Phase::kBackward) return Role::kGradients;
   if (blame.purpose.phase == Phase::kOptimizer) {
-    const bool is_temporary =
-        process.stacks.blame(totals.last_freeing_stack).purpose.phase == Phase::kOptimizer;
+    const bool is_temporary = process.stacks.phase(totals.last_freeing_stack) == Phase::kOptimizer;
     return is_temporary ? Role::kWorkspaces : Role::kOptimizerState;
   }
   // A bare tensor that is wrapped in nn.Parameter shows on no stack. No finding asks for roles.

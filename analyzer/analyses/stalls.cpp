@@ -1,7 +1,6 @@
 #include "analyzer/analyses/stalls.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "analyzer/analyses/time_spent.h"
@@ -15,18 +14,9 @@ namespace {
 using ledger::Calls;
 using ledger::less_or_zero;
 
-// Not loading or saving, nor a short phase before or after the real work.
 bool is_main_work(const Process& process, const Window& window, uint32_t stack) {
-  const Phase phase = process.stacks.blame(stack).purpose.phase;
-  return ratio(window.calls(), process.state().now.call_count) >= tuning::kLargeShare &&
-         phase != Phase::kLoading && phase != Phase::kSaving;
-}
-
-// A window begins inside its first turn.
-uint64_t whole(const Process& process, const Window& window, uint64_t turns) {
-  return turns == 0 ? 0
-                    : to_count(std::round(static_cast<double>(turns + 1) *
-                                          scale_of_turns(process, window)));
+  const Phase phase = process.stacks.phase(stack);
+  return is_much_of_the_run(process, window) && phase != Phase::kLoading && phase != Phase::kSaving;
 }
 
 // The stages of a pipeline take turns, so the process is idle only when all its GPUs are.
@@ -90,7 +80,7 @@ std::vector<Gaps> gaps_of(const Process& process) {
     gaps.idle_share =
         std::min(ratio(gaps.nanoseconds - each_ns, window.nanoseconds()), 1 - busy.value_or(0));
     if (gaps.idle_share < tuning::kIdleShare) continue;
-    gaps.steps = whole(process, window, window.steps() > 0 ? window.steps() : window.passes());
+    gaps.steps = steps_in(process, window);
     // A descheduled process leaves gaps too, but at whichever line it was, and in some steps only.
     const uint64_t turns =
         gaps.steps > 0 ? gaps.steps : work_on(home) / tuning::kCallsOfRealWork + 1;
@@ -114,7 +104,7 @@ std::vector<Waits> waits_of(const Process& process) {
       continue;
     }
     // An agent must read its action after each pass, so passes count as steps.
-    Waits waits{&calls, whole(process, window, window.turns())};
+    Waits waits{&calls, turns_in(process, window)};
     if (waits.steps == 0) waits.list = list_gone_through(process, calls);
     if (waits.list != nullptr) waits.steps = calls.count / waits.list->allocated.blocks;
     // Copying the weights also waits for each parameter, and then not again for many steps.

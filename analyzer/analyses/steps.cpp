@@ -1,16 +1,37 @@
 #include "analyzer/analyses/steps.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "analyzer/analyses/tuning.h"
 
 namespace vramtrace {
 
-double scale_of_turns(const Process& process, const Window& window) {
-  if (process.format_version > 1 || window.first.call_count >= process.resumed_at_call) return 1;
-  return ratio(window.calls(),
-               ledger::less_or_zero(window.last.call_count, process.resumed_at_call));
+namespace {
+
+// A window begins inside its first turn. Under the size cap, a trace of format 1 has turns only in
+// the events that remain.
+uint64_t whole(const Process& process, const Window& window, uint64_t turns) {
+  if (turns == 0) return 0;
+  if (process.format_version > 1 || window.first.call_count >= process.resumed_at_call)
+    return turns + 1;
+  const uint64_t seen = ledger::less_or_zero(window.last.call_count, process.resumed_at_call);
+  return to_count(std::round(static_cast<double>(turns + 1) * ratio(window.calls(), seen)));
+}
+
+}  // namespace
+
+uint64_t steps_in(const Process& process, const Window& window) {
+  return whole(process, window, window.steps() > 0 ? window.steps() : window.passes());
+}
+
+uint64_t turns_in(const Process& process, const Window& window) {
+  return whole(process, window, window.turns());
+}
+
+bool is_much_of_the_run(const Process& process, const Window& window) {
+  return ratio(window.calls(), process.state().now.call_count) >= tuning::kLargeShare;
 }
 
 std::optional<Loop> main_loop_of(const Process& process) {
@@ -41,17 +62,14 @@ bool has_done_a_step(const Process& process) {
   if (process.format_version == 1 && state.now.step > 0) return true;
   // One call of a model runs each layer's line many times, and loading a model each tensor's.
   if (process.format_version > 1 && state.now.pass > 0) return false;
-  return std::ranges::any_of(process.activities,
-                             [&](const Activity& activity) {
-                               return activity.is_work() && activity.count >= tuning::kLoopTurns &&
-                                      process.stacks.blame(activity.stack).purpose.phase !=
-                                          Phase::kLoading;
-                             }) ||
-         std::ranges::any_of(state.stacks, [&](const ledger::StackTotals& totals) {
+  return process.has_activity([&](const Activity& activity) {
+    return activity.is_work() && activity.count >= tuning::kLoopTurns &&
+           process.stacks.phase(activity.stack) != Phase::kLoading;
+  }) || std::ranges::any_of(state.stacks, [&](const ledger::StackTotals& totals) {
            return ledger::less_or_zero(totals.allocated.blocks,
                                        process.ledger.at_end(totals).blocks) >=
                       tuning::kLoopTurns &&
-                  process.stacks.blame(totals.stack).purpose.phase == Phase::kNone;
+                  process.stacks.phase(totals.stack) == Phase::kNone;
          });
 }
 

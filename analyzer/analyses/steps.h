@@ -24,9 +24,12 @@ struct Window {
   uint64_t turns() const { return std::max(steps(), passes()); }
 };
 
-// Under the size cap, a trace of format 1 has turns only in the events that remain. Multiply those
-// of a window by this.
-double scale_of_turns(const Process& process, const Window& window);
+// The turns that a window touches: its steps, or else its passes. 0 without marks.
+uint64_t steps_in(const Process& process, const Window& window);
+// Likewise, but its passes wherever they are more.
+uint64_t turns_in(const Process& process, const Window& window);
+// Not a short phase before or after the real work.
+bool is_much_of_the_run(const Process& process, const Window& window);
 
 struct Loop {
   uint32_t stack = 0;  // Of the line that begins each step.

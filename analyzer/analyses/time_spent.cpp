@@ -17,6 +17,10 @@ double share_between(uint64_t from, uint64_t to, const Window& window) {
                to - from);
 }
 
+uint64_t part(double share, uint64_t whole) {
+  return to_count(std::round(share * static_cast<double>(whole)));
+}
+
 }  // namespace
 
 std::optional<double> utilisation_within(const Process& process, uint16_t ordinal,
@@ -32,7 +36,7 @@ std::optional<double> utilisation_within(const Process& process, uint16_t ordina
   return ratio(sum, samples * 100);
 }
 
-double share_within(const ledger::StackTotals& totals, const Window& window) {
+uint64_t part_within(const ledger::StackTotals& totals, const Window& window, uint64_t sum) {
   double share = 0;
   uint64_t from = totals.first.call_count;
   for (const ledger::Span& span : totals.history) {
@@ -43,19 +47,15 @@ double share_within(const ledger::StackTotals& totals, const Window& window) {
         ratio(count, totals.allocated.blocks) * share_between(count == 1 ? to : from, to, window);
     from = to;
   }
-  return share;
+  return part(share, sum);
 }
 
 TimeSpent memory_time_within(const Process& process, uint16_t device, const Window& window) {
-  const auto part = [](double share, uint64_t whole) {
-    return to_count(std::round(share * static_cast<double>(whole)));
-  };
   TimeSpent time;
   for (const ledger::StackTotals& totals : process.state().stacks) {
     if (totals.device != device || totals.cuda_us == 0) continue;
-    const double share = share_within(totals, window);
-    time.allocations += part(share, totals.allocated.blocks);
-    time.allocating_ns += part(share, totals.cuda_us * 1000);
+    time.allocations += part_within(totals, window, totals.allocated.blocks);
+    time.allocating_ns += part_within(totals, window, totals.cuda_us * 1000);
   }
   for (const ledger::Calls& calls : process.state().calls) {
     if (calls.op != Op::kFree || calls.device != device) continue;

@@ -11,9 +11,9 @@ namespace vramtrace {
 std::optional<double> utilisation_within(const Process& process, uint16_t ordinal,
                                          const Window& window);
 
-// The part of a stack's allocations that lie in the window. Those of one span of its history are
-// taken to be evenly spread.
-double share_within(const ledger::StackTotals& totals, const Window& window);
+// Of a sum over a stack's allocations, the part that lies in the window. Those of one span of its
+// history are taken to be evenly spread.
+uint64_t part_within(const ledger::StackTotals& totals, const Window& window, uint64_t sum);
 
 // Time inside CUDA's calls that take or free memory.
 struct TimeSpent {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "analyzer/analyses/rebuilt.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/frameworks/calls.h"
 
@@ -23,8 +22,8 @@ class TrendFinder {
  public:
   TrendFinder(const Process& process, std::span<const Oom> ooms) : process_(process), ooms_(ooms) {
     for (const ledger::StackTotals& totals : process.state().stacks) {
-      const bool is_loaded = totals.memory == Memory::kTensor &&
-                             process.stacks.blame(totals.stack).purpose.phase == Phase::kLoading;
+      const bool is_loaded =
+          totals.memory == Memory::kTensor && process.stacks.phase(totals.stack) == Phase::kLoading;
       if (is_loaded) loaded_blocks_ += totals.allocated.blocks;
     }
   }
@@ -157,16 +156,15 @@ class TrendFinder {
                                failed.purpose.phase == trend.blame->purpose.phase &&
                                is_later_turn(failed, birth, failure->last);
     // A retry may fail before it reaches the line that the first attempt had got to.
-    const bool was_retried =
-        trend.blame->purpose.phase == Phase::kForward &&
-        std::ranges::any_of(ooms_, [&](const Oom& oom) {
-          const ledger::Failures& first = *oom.failures;
-          return &first != failure && first.device == failure->device &&
-                 first.last.is_in_turn_of(birth) &&
-                 (failed.purpose.phase == Phase::kNone ||
-                  !first.last.is_in_turn_of(failure->last)) &&
-                 !passes_through(process_.stacks.sites(first.stack), Call::kConvolutionTrial);
-        });
+    const bool was_retried = trend.blame->purpose.phase == Phase::kForward &&
+                             std::ranges::any_of(ooms_, [&](const Oom& oom) {
+                               const ledger::Failures& first = *oom.failures;
+                               return &first != failure && first.device == failure->device &&
+                                      first.last.is_in_turn_of(birth) &&
+                                      (failed.purpose.phase == Phase::kNone ||
+                                       !first.last.is_in_turn_of(failure->last)) &&
+                                      !process_.stacks.calls(first.stack, Call::kConvolutionTrial);
+                             });
     if (is_made_again || was_retried) {
       trend.generations.push_back({failure->last, trend.generations.back().totals});
     }
@@ -195,7 +193,7 @@ class TrendFinder {
     if (has_company(process_, *trend.blame, window)) return true;
     return ends_the_job && trend.generations.size() >= tuning::kMany &&
            window.calls() * 2 >= window.last.call_count &&
-           std::ranges::none_of(process_.activities, [&](const Activity& later) {
+           !process_.has_activity([&](const Activity& later) {
              return later.first.call_count > window.last.call_count &&
                     (later.totals != nullptr || later.is_kernel());
            });
@@ -203,7 +201,7 @@ class TrendFinder {
 
   // As when a cache of plans has filled.
   bool loop_went_on(const Window& window, uint64_t until) const {
-    return std::ranges::any_of(process_.activities, [&](const Activity& activity) {
+    return process_.has_activity([&](const Activity& activity) {
       return (activity.totals != nullptr || activity.is_kernel()) &&
              activity.count >= tuning::kLoopTurns && activity.spans(window.middle()) &&
              activity.spans(until);
@@ -220,7 +218,7 @@ class TrendFinder {
     const bool sweeps_sizes =
         std::min(ratio(middle, smallest + 1), ratio(largest, middle + 1)) > tuning::kOutlives;
     return window.passes() == 0 || end.step > window.last.step || sweeps_sizes ||
-           std::ranges::any_of(process_.activities, [&](const Activity& later) {
+           process_.has_activity([&](const Activity& later) {
              return later.totals != nullptr && later.first.call_count > window.last.call_count &&
                     later.count < tuning::kLoopTurns && later.totals->max_bytes * 2 > trend.bytes &&
                     later.totals->max_bytes <= 2 * trend.bytes;
@@ -235,7 +233,7 @@ class TrendFinder {
 }  // namespace
 
 bool has_company(const Process& process, const Blame& blame, const Window& window, bool frees) {
-  return std::ranges::any_of(process.activities, [&](const Activity& other) {
+  return process.has_activity([&](const Activity& other) {
     const bool qualifies =
         frees ? other.totals != nullptr && other.totals->lives.freed > 1
               : other.op != Op::kSelect && other.op != Op::kSample && other.op != Op::kGap;

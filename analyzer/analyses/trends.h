@@ -1,6 +1,7 @@
 // The places in a job whose memory piles up, each taken by itself.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -48,6 +49,10 @@ struct Trend {
 
 // Those of two generations or more, largest first.
 std::vector<Trend> trends_of(const Process& process, std::span<const Oom> ooms);
+
+// `newest` has the stack's last blocks, or is null when they are long gone.
+std::optional<Trend> rebuilt_trend(const Process& process, const ledger::StackTotals& totals,
+                                   const Survivors* newest);
 
 // Whether another line ran again and again in the window, which makes it a loop and not the filling
 // of a list. With `frees`, that line must have made temporaries.

@@ -1,5 +1,8 @@
 #include "analyzer/base/strings.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <array>
 #include <bit>
 #include <charconv>
@@ -63,6 +66,10 @@ std::vector<std::string> split_at_commas(const std::string& list) {
   std::istringstream stream(list);
   for (std::string part; std::getline(stream, part, ',');) parts.emplace_back(trim(part));
   return parts;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::optional<uint32_t> whole_number(std::string_view text) {

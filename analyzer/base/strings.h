@@ -20,6 +20,8 @@ std::string_view trim(std::string_view text);
 // Each part is trimmed.
 std::vector<std::string> split_at_commas(const std::string& list);
 
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
 // Nothing unless all of the text is digits.
 std::optional<uint32_t> whole_number(std::string_view text);
 

@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <filesystem>
+
+#include "analyzer/base/numbers.h"
 
 namespace vramtrace {
 
@@ -43,6 +47,13 @@ std::string format_moment(uint64_t nanoseconds) {
 std::string format_count(uint64_t count, std::string_view one, std::string_view many) {
   if (count == 1) return fmt::format("1 {}", one);
   return many.empty() ? fmt::format("{} {}s", count, one) : fmt::format("{} {}", count, many);
+}
+
+std::string format_forecast(double count, std::string_view unit) {
+  const double round_to = std::max(1.0, std::pow(10, std::floor(std::log10(count)) - 1));
+  count = std::round(count / round_to) * round_to;
+  if (count >= 1e6) return fmt::format("{:g} million more {}s", count / 1e6, unit);
+  return format_count(to_count(count), fmt::format("more {}", unit));
 }
 
 std::string format_numbered(std::string_view noun, const std::set<uint32_t>& numbers) {

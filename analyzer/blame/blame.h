@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analyzer/blame/code.h"
+#include "analyzer/frameworks/calls.h"
 #include "analyzer/frameworks/phases.h"
 #include "analyzer/symbols/site.h"
 #include "analyzer/trace/records.h"
@@ -54,6 +55,8 @@ class Stacks {
   const PyTorch& pytorch() const { return pytorch_; }
 
   const Blame& blame(uint32_t stack) const;
+  Phase phase(uint32_t stack) const { return blame(stack).purpose.phase; }
+  bool calls(uint32_t stack, Call call) const { return passes_through(sites(stack), call); }
 
   // Native frames (the recorder cuts them at the interpreter), then Python frames, then any that
   // the blame borrowed.

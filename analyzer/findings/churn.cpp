@@ -7,7 +7,6 @@
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/per_process.h"
 
 namespace vramtrace {
 
@@ -26,9 +25,8 @@ void add_time_lost(const Process& process, uint16_t device, const Window& window
                    Finding& finding) {
   const uint64_t lost_ns = memory_time_within(process, device, window).total_ns();
   finding.figures["seconds_in_memory_calls"] = to_seconds(lost_ns);
-  finding.details.push_back(
-      fmt::format("CUDA's calls that take and free memory cost {} of those {}.",
-                  format_duration(lost_ns), format_duration(window.nanoseconds())));
+  finding.say("CUDA's calls that take and free memory cost {} of those {}.",
+              format_duration(lost_ns), format_duration(window.nanoseconds()));
 }
 
 Finding describe_retries(const Process& process, const ledger::Failures& failures) {
@@ -44,17 +42,16 @@ Finding describe_retries(const Process& process, const ledger::Failures& failure
   finding.summary =
       fmt::format("{} failed and then succeeded",
                   format_count(failures.recovered, "request for memory", "requests for memory"));
-  finding.details.push_back(fmt::format(
-      "The last was for {}, with {} live and {} idle in the cache.", format_size(failures.request),
-      format_size(failures.balance.live()), format_size(failures.balance.idle())));
+  finding.say("The last was for {}, with {} live and {} idle in the cache.",
+              format_size(failures.request), format_size(failures.balance.live()),
+              format_size(failures.balance.idle()));
   if (by_cache) {
-    finding.details.emplace_back(
+    finding.say(
         "Before it tries again, PyTorch waits for the GPU and gives back all of its idle cache.");
   }
   if (recurs) {
     const Window window{failures.first, failures.last};
-    finding.details.push_back(
-        fmt::format("The retries came within {}.", format_duration(window.nanoseconds())));
+    finding.say("The retries came within {}.", format_duration(window.nanoseconds()));
     add_time_lost(process, failures.device, window, finding);
   }
   finding.fix = by_cache ? "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, pad to a few "
@@ -63,62 +60,43 @@ Finding describe_retries(const Process& process, const ledger::Failures& failure
   return finding;
 }
 
-// One stack's frees, whose memory was taken again each time.
-struct Releases {
-  const Calls* frees = nullptr;
-  uint32_t taker = 0;  // The stack that took the most.
-  bool by_pytorch = false;
-  bool is_fault = false;
-};
-
-std::optional<Releases> judge_releases(const Process& process, const Calls& frees) {
+// One stack's frees, if their memory was taken again each time.
+std::optional<Finding> find_releases(const Process& process, const Calls& frees) {
   const Window window{frees.first, frees.last};
   const Blame& blame = process.stacks.blame(frees.stack);
   // PyTorch empties its cache before it captures a graph.
   if (blame.site == nullptr || blame.purpose.phase == Phase::kCapture) return std::nullopt;
-  Releases releases{&frees, 0,
-                    frees.detail == detail_of(Memory::kCache) && blame.library == "PyTorch"};
-  double taken = 0;
-  double most = 0;
+  uint64_t taken = 0;
+  std::pair<uint64_t, uint32_t> taker;  // The most that a stack took, and that stack.
   for (const ledger::StackTotals& totals : process.state().stacks) {
     if (totals.device != frees.device || detail_of(totals.memory) != frees.detail) continue;
-    const double bytes = share_within(totals, window) * static_cast<double>(totals.allocated.bytes);
+    const uint64_t bytes = part_within(totals, window, totals.allocated.bytes);
     taken += bytes;
-    if (bytes > most) most = bytes, releases.taker = totals.stack;
+    if (bytes > taker.first) taker = {bytes, totals.stack};
   }
-  if (to_count(taken * 2) < frees.amount) return std::nullopt;
+  const bool by_pytorch = frees.detail == detail_of(Memory::kCache) && blame.library == "PyTorch";
+  const bool is_habit = is_much_of_the_run(process, window) &&
+                        steps_in(process, window) <= frees.rounds * tuning::kStepsPerHabit;
+  const bool is_fault = (by_pytorch && is_habit) ||
+                        is_costly(memory_time_within(process, frees.device, window), window);
+  if (taken * 2 < frees.amount || (!is_fault && frees.rounds < tuning::kPlainReleases))
+    return std::nullopt;
 
-  const uint64_t steps = window.steps() > 0 ? window.steps() : window.passes();
-  const bool is_habit =
-      ratio(window.calls(), process.state().now.call_count) >= tuning::kLargeShare &&
-      static_cast<double>(steps) * scale_of_turns(process, window) <=
-          static_cast<double>(frees.rounds * tuning::kStepsPerHabit);
-  releases.is_fault = (releases.by_pytorch && is_habit) ||
-                      is_costly(memory_time_within(process, frees.device, window), window);
-  if (!releases.is_fault && frees.rounds < tuning::kPlainReleases) return std::nullopt;
-  return releases;
-}
-
-Finding describe_releases(const Process& process, const Releases& releases) {
-  const Calls& frees = *releases.frees;
-  const Window window{frees.first, frees.last};
   Finding finding = finding_at(process, frees.stack, frees.device,
-                               releases.is_fault ? Severity::kWarning : Severity::kNote);
+                               is_fault ? Severity::kWarning : Severity::kNote);
   finding.bytes = frees.amount / frees.rounds;
   finding.cause = "releases";
   finding.figures["releases"] = static_cast<double>(frees.rounds);
   finding.site_remark = "releases it";
   finding.other_sites_label = "Takes it again";
-  finding.add_other_site(process.stacks.blame(releases.taker).site);
+  finding.add_other_site(process.stacks.blame(taker.second).site);
   finding.summary =
       fmt::format("{} keeps going back to CUDA and being taken again", format_size(finding.bytes));
-  finding.details.push_back(fmt::format("That happened {} times in {}.", frees.rounds,
-                                        format_duration(window.nanoseconds())));
+  finding.say("That happened {} times in {}.", frees.rounds, format_duration(window.nanoseconds()));
   add_time_lost(process, frees.device, window, finding);
   finding.fix =
-      releases.by_pytorch
-          ? "take torch.cuda.empty_cache() out of the loop. PyTorch reuses its cache, and "
-            "empties it by itself when a request does not fit"
+      by_pytorch ? "take torch.cuda.empty_cache() out of the loop. PyTorch reuses its cache, and "
+                   "empties it by itself when a request does not fit"
       : frees.detail == detail_of(Memory::kCache)
           ? "a pool gives its memory back at every wait. Raise its "
             "cudaMemPoolAttrReleaseThreshold to what one step needs"
@@ -152,15 +130,14 @@ Findings churn_of(const Analysis& analysis, const Process& process) {
         retrying.contains(process.stacks.blame(frees.stack).lines.first)) {
       continue;
     }
-    if (const auto releases = judge_releases(process, frees))
-      findings.push_back(describe_releases(process, *releases));
+    if (auto found = find_releases(process, frees)) findings.push_back(std::move(*found));
   }
   return findings;
 }
 
 }  // namespace
 
-Findings find_churn(const Analysis& analysis, const FindOptions& /*options*/) {
+Findings find_churn(const Analysis& analysis) {
   return find_in_each_process(analysis.job,
                               [&](const Process& process) { return churn_of(analysis, process); });
 }

@@ -1,6 +1,5 @@
 // Every kind of finding.
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/merge.h"
 
 namespace vramtrace {
 
@@ -8,7 +7,7 @@ namespace {
 
 struct Detector {
   const char* kind;
-  Findings (*find)(const Analysis&, const FindOptions&);
+  Findings (*find)(const Analysis&);
 };
 
 constexpr Detector kDetectors[] = {
@@ -33,10 +32,10 @@ std::vector<std::string> finding_kinds() {
 }
 
 Findings find_all(const Job& job, const FindOptions& options) {
-  const Analysis analysis(job);
+  const Analysis analysis(job, options);
   Findings all;
   for (const Detector& detector : kDetectors) {
-    for (Finding& finding : detector.find(analysis, options)) {
+    for (Finding& finding : detector.find(analysis)) {
       finding.kind = detector.kind;
       all.push_back(std::move(finding));
     }

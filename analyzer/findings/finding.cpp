@@ -1,6 +1,10 @@
 #include "analyzer/findings/finding.h"
 
 #include <algorithm>
+#include <span>
+
+#include "analyzer/base/groups.h"
+#include "analyzer/base/words.h"
 
 namespace vramtrace {
 
@@ -17,8 +21,9 @@ void Finding::blame_stack(const Process& process, uint32_t stack_id) {
 }
 
 // Detectors go through the job's processes in order, so a repeat can only be the last.
-void Finding::add_process(const Process& process) {
+void Finding::add_process(const Process& process, uint16_t device) {
   if (processes.empty() || processes.back() != &process) processes.push_back(&process);
+  if (device != ledger::kHost) gpus.insert(process.gpu(device).index);
 }
 
 void Finding::add_other_site(const Site* site) {
@@ -28,6 +33,46 @@ void Finding::add_other_site(const Site* site) {
   };
   if (site == nullptr || is_same_line(blame.site)) return;
   if (std::ranges::none_of(other_sites, is_same_line)) other_sites.push_back(site);
+}
+
+Finding finding_at(const Process& process, uint32_t stack, uint16_t device, Severity severity) {
+  Finding finding{.severity = severity};
+  finding.blame_stack(process, stack);
+  finding.add_process(process, device);
+  return finding;
+}
+
+Findings merge_by_line(Findings findings) {
+  const auto key_of = [](const Finding& one) { return std::pair(one.blame.lines, one.cause); };
+  Findings merged;
+  for (Findings& shared : group_by(std::move(findings), key_of)) {
+    std::ranges::stable_sort(shared, {}, &Finding::severity);
+    Finding& worst = merged.emplace_back(std::move(shared.front()));
+    for (const Finding& other : std::span(shared).subspan(1)) {
+      if (other.severity != worst.severity) break;
+      for (const Process* process : other.processes) worst.add_process(*process);
+      for (const Site* site : other.other_sites) worst.add_other_site(site);
+      worst.gpus.insert(other.gpus.begin(), other.gpus.end());
+      worst.bytes += other.bytes;
+    }
+  }
+  return merged;
+}
+
+Findings find_in_each_process(const Job& job, const std::function<Findings(const Process&)>& find) {
+  Findings all;
+  for (const auto& process : job.processes) std::ranges::move(find(*process), back_inserter(all));
+  Findings merged = merge_by_line(std::move(all));
+  for (Finding& finding : merged) {
+    if (!finding.gpus.empty()) finding.summary += " on " + format_numbered("GPU", finding.gpus);
+  }
+  return merged;
+}
+
+void sort_worst_first(Findings& findings) {
+  std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
+    return std::pair(finding.severity, UINT64_MAX - finding.bytes);
+  });
 }
 
 }  // namespace vramtrace

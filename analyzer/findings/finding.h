@@ -3,14 +3,16 @@
 // To add a kind: write its function in a file of its own, and give it a row in detectors.cpp.
 #pragma once
 
+#include <fmt/core.h>
+
+#include <functional>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "analyzer/analyses/analysis.h"
 #include "analyzer/base/numbers.h"
-#include "analyzer/model/job.h"
 
 namespace vramtrace {
 
@@ -21,9 +23,14 @@ const char* name_of(Severity severity);
 struct Finding {
   // Takes the site, its stack and what led to it from one process that has the fault.
   void blame_stack(const Process& process, uint32_t stack_id);
-  void add_process(const Process& process);
+  // With one of its GPUs. Pinned host memory has none.
+  void add_process(const Process& process, uint16_t device = ledger::kHost);
   // Ignores null, the finding's own site and repeats.
   void add_other_site(const Site* site);
+  template <typename... Values>
+  void say(fmt::format_string<Values...> sentence, Values&&... values) {
+    details.push_back(fmt::format(sentence, std::forward<Values>(values)...));
+  }
 
   std::string kind;
   Severity severity = Severity::kNote;
@@ -47,11 +54,16 @@ struct Finding {
   std::map<std::string, double> figures;  // The numbers in those sentences, for scripts.
 };
 
-struct FindOptions {
-  std::optional<std::set<uint32_t>> expected_gpus;  // By index.
-};
-
 using Findings = std::vector<Finding>;
+
+Finding finding_at(const Process& process, uint32_t stack, uint16_t device, Severity severity);
+
+// Of the findings at one line with one cause, the worst speaks for all that are as bad.
+Findings merge_by_line(Findings findings);
+// For kinds that judge each process alone. Merges by line, and ends each summary with its GPUs.
+Findings find_in_each_process(const Job& job, const std::function<Findings(const Process&)>& find);
+// By severity, then bytes.
+void sort_worst_first(Findings& findings);
 
 std::vector<std::string> finding_kinds();
 

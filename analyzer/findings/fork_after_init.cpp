@@ -7,16 +7,11 @@
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/merge.h"
 #include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
 
 namespace {
-
-bool has_failed(const Process& process) {
-  return process.records->exit && process.records->exit->status != 0;
-}
 
 // A child that asks whether there is a GPU is told "no", and may be content with that.
 bool only_asked(const Process& child, const trace::Init& init) {
@@ -29,11 +24,11 @@ bool only_asked(const Process& child, const trace::Init& init) {
 
 // A pool's worker hands its error to the parent, which is then the one to fail.
 Severity severity_of(const Job& job, const Process& child, const trace::Init& init) {
-  if (has_failed(child)) return Severity::kError;
+  if (child.has_failed()) return Severity::kError;
   if (only_asked(child, init)) return Severity::kNote;
   const bool parent_failed = std::ranges::any_of(job.processes, [&](const auto& parent) {
     return parent->identity().pid == child.identity().parent_pid &&
-           parent->identity().host == child.identity().host && has_failed(*parent);
+           parent->identity().host == child.identity().host && parent->has_failed();
   });
   return parent_failed ? Severity::kError : Severity::kWarning;
 }
@@ -43,12 +38,11 @@ std::string fix_for(const Process& child, const trace::Init& init) {
   if (site == nullptr || !site->is_python) {
     return "fork before the first CUDA call, or have the child exec a program of its own";
   }
-  if (passes_through(child.stacks.sites(init.stack), Call::kLoaderWorker)) {
+  if (child.stacks.calls(init.stack, Call::kLoaderWorker)) {
     return "keep CUDA out of the Dataset and collate_fn, and move each batch to the GPU in the "
            "training loop; or give the DataLoader multiprocessing_context=\"spawn\"";
   }
-  const bool is_query =
-      passes_through(child.stacks.sites(init.ancestor_init), Call::kAvailabilityQuery);
+  const bool is_query = child.stacks.calls(init.ancestor_init, Call::kAvailabilityQuery);
   return fmt::format(
       "move this call into the child or after the fork, or start the child with "
       "multiprocessing.get_context(\"spawn\"){}",
@@ -56,17 +50,15 @@ std::string fix_for(const Process& child, const trace::Init& init) {
 }
 
 Finding describe(const Job& job, const Process& child, const trace::Init& init) {
-  Finding finding{.severity = severity_of(job, child, init)};
-  finding.blame_stack(child, init.ancestor_init);
-  finding.add_process(child);
+  Finding finding =
+      finding_at(child, init.ancestor_init, ledger::kHost, severity_of(job, child, init));
   finding.site_remark = "starts CUDA";
   finding.summary = "CUDA was started before a fork, so the child cannot use it";
   const Site* fork = child.stacks.blame(init.fork).site;
   const Site* need = child.stacks.blame(init.stack).site;
-  finding.details.push_back(
-      fmt::format("The process forked at {}, and the child {} at {}.", format_place(fork),
-                  only_asked(child, init) ? "looked for a GPU in vain" : "was refused CUDA",
-                  format_place(need)));
+  finding.say("The process forked at {}, and the child {} at {}.", format_place(fork),
+              only_asked(child, init) ? "looked for a GPU in vain" : "was refused CUDA",
+              format_place(need));
   finding.other_sites_label = "Then";
   finding.add_other_site(fork);
   finding.add_other_site(need);
@@ -77,7 +69,7 @@ Finding describe(const Job& job, const Process& child, const trace::Init& init) 
 
 }  // namespace
 
-Findings find_forks_after_init(const Analysis& analysis, const FindOptions& /*options*/) {
+Findings find_forks_after_init(const Analysis& analysis) {
   const Job& job = analysis.job;
   Findings cases;
   for (const auto& process : job.processes) {

@@ -11,7 +11,6 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
-#include "analyzer/findings/merge.h"
 
 namespace vramtrace {
 
@@ -74,11 +73,10 @@ std::string sentence_for(const Finding& failure, const Finding& part) {
 std::string fix_of_roots(std::vector<const Finding*> roots) {
   std::string fix;
   for (const auto& alike : group_by(std::move(roots), [](auto* root) { return root->fix; })) {
-    std::string places;
-    for (const Finding* root : alike) {
-      places += (places.empty() ? "" : " and ") + format_place(place_to_change(*root));
-    }
-    fix += fmt::format("{} {}, {}", fix.empty() ? "at" : ". At", places, alike.front()->fix);
+    std::vector<std::string> places;
+    for (const Finding* root : alike) places.push_back(format_place(place_to_change(*root)));
+    fix += fmt::format("{} {}, {}", fix.empty() ? "at" : ". At", join(places, " and "),
+                       alike.front()->fix);
   }
   return fix;
 }

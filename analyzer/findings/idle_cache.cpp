@@ -9,7 +9,6 @@
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/per_process.h"
 
 namespace vramtrace {
 
@@ -48,9 +47,9 @@ bool takes_larger_blocks(const StackTotals& totals) {
 }
 
 bool captures_graphs(const Process& process, const Window& window) {
-  return std::ranges::any_of(process.activities, [&](const Activity& activity) {
+  return process.has_activity([&](const Activity& activity) {
     return activity.count >= tuning::kLoopTurns && activity.spans(window.middle()) &&
-           process.stacks.blame(activity.stack).purpose.phase == Phase::kCapture;
+           process.stacks.phase(activity.stack) == Phase::kCapture;
   });
 }
 
@@ -81,7 +80,7 @@ bool takes_blocks_in_a_loop(const Process& process, const StackTotals& totals) {
   if (window.turns() > 0) return window.turns() >= tuning::kLoopTurns;
   return blame.purpose.phase == Phase::kNone &&
          window.first.model_calls == window.last.model_calls &&
-         std::ranges::any_of(process.activities, [&](const Activity& activity) {
+         process.has_activity([&](const Activity& activity) {
            return activity.totals != nullptr && activity.totals->lives.freed > 1 &&
                   activity.spans(window.middle());
          });
@@ -120,11 +119,11 @@ std::optional<Finding> find_pile(const Process& process, uint16_t ordinal,
   finding.summary = fmt::format(
       "{} {}", format_size(spare),
       graphs ? "piles up in the private pools of CUDA graphs" : "of idle cache piles up");
-  finding.details.push_back(
-      fmt::format("The cache grew to {}, and at most {} of it was in use. This line took "
-                  "{} new blocks{}.",
-                  format_size(cache), format_size(used), lead.allocated.blocks,
-                  outgrown ? " as its requests got larger" : " instead of reusing its old ones"));
+  finding.say(
+      "The cache grew to {}, and at most {} of it was in use. This line took "
+      "{} new blocks{}.",
+      format_size(cache), format_size(used), lead.allocated.blocks,
+      outgrown ? " as its requests got larger" : " instead of reusing its old ones");
   finding.fix = fix_for_pile(finding.blame, graphs, outgrown);
   return finding;
 }
@@ -140,7 +139,7 @@ std::optional<Finding> find_leftover(const Process& process, uint16_t ordinal,
   const bool is_pytorch = process.stacks.blame(lead.stack).library == "PyTorch";
   // A graph's pool holds no tensor between its replays, and is in use all the same.
   const ledger::Device& device = process.state().devices[ordinal];
-  const bool loop_followed = std::ranges::any_of(process.activities, [&](const Activity& activity) {
+  const bool loop_followed = process.has_activity([&](const Activity& activity) {
     return (activity.totals != nullptr || activity.is_work()) && activity.count >= tuning::kMany &&
            activity.last.call_count > end / 2;
   });
@@ -155,10 +154,10 @@ std::optional<Finding> find_leftover(const Process& process, uint16_t ordinal,
   finding.site_remark = is_pytorch ? "made the cache grow" : "made the pool grow";
   finding.summary = fmt::format("{} stays idle in {}", format_size(late.least_idle),
                                 is_pytorch ? "PyTorch's cache" : "a memory pool");
-  finding.details.push_back(fmt::format(
+  finding.say(
       "It was freed, but not given back. The second half of the run used at most {} of it, and "
       "other processes cannot have the rest.",
-      format_size(late.most_used)));
+      format_size(late.most_used));
   finding.fix = is_pytorch ? "call torch.cuda.empty_cache() once, after the phase that needed it"
                            : "call cudaMemPoolTrimTo after the phase that needed it, or lower the "
                              "pool's cudaMemPoolAttrReleaseThreshold";
@@ -186,44 +185,42 @@ std::optional<Finding> find_pinned_classes(const Process& process, const StackTo
   Finding finding = finding_at(process, totals.stack, ledger::kHost, Severity::kWarning);
   finding.bytes = kept;
   finding.summary = fmt::format("{} of pinned host memory piles up", format_size(kept));
-  finding.details.push_back(fmt::format(
+  finding.say(
       "PyTorch rounds a pinned buffer up to a power of two, and keeps it locked for that size "
       "alone. This line took {} sizes, from {} to {}. Whether a tensor still uses them cannot be "
       "seen.",
-      classes.size(), format_size(*classes.begin()), format_size(*classes.rbegin())));
+      classes.size(), format_size(*classes.begin()), format_size(*classes.rbegin()));
   finding.fix = "copy through one pinned buffer of a fixed size, in pieces if need be";
   return finding;
 }
 
 Findings idle_caches_of(const Process& process) {
   Findings findings;
-  const auto add = [&](std::optional<Finding> finding) {
-    if (finding) findings.push_back(std::move(*finding));
-    return finding.has_value();
-  };
   std::map<uint16_t, std::vector<const StackTotals*>> caches;
   for (const StackTotals& totals : process.state().stacks) {
     if (totals.memory == Memory::kCache) caches[totals.device].push_back(&totals);
-    if (totals.memory == Memory::kPinned) add(find_pinned_classes(process, totals));
+    if (totals.memory != Memory::kPinned) continue;
+    if (auto found = find_pinned_classes(process, totals)) findings.push_back(std::move(*found));
   }
   for (auto& [ordinal, stacks] : caches) {
     std::ranges::stable_sort(stacks, std::greater(), &StackTotals::max_bytes);
-    if (!add(find_pile(process, ordinal, stacks))) {
-      add(find_leftover(process, ordinal, *stacks.front()));
-    }
+    std::optional<Finding> found = find_pile(process, ordinal, stacks);
+    if (!found) found = find_leftover(process, ordinal, *stacks.front());
+    if (found) findings.push_back(std::move(*found));
   }
   return findings;
 }
 
 }  // namespace
 
-Findings find_idle_caches(const Analysis& analysis, const FindOptions& /*options*/) {
+Findings find_idle_caches(const Analysis& analysis) {
   Findings findings = find_in_each_process(analysis.job, idle_caches_of);
   // What a line leaks, or keeps outgrowing, explains the cache that it makes grow.
   std::erase_if(findings, [&](const Finding& finding) {
     return std::ranges::any_of(analysis.leaks, [&](const Leak& leak) {
       return leak.is_certain && leak.device() != ledger::kHost &&
-             leak.lead().blame->lines == finding.blame.lines;
+             (leak.lead().blame->lines == finding.blame.lines ||
+              std::ranges::count(finding.other_sites, leak.lead().blame->site) > 0);
     });
   });
   return findings;

@@ -5,15 +5,12 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "analyzer/analyses/oom.h"
-#include "analyzer/analyses/placement.h"
 #include "analyzer/analyses/tuning.h"
-#include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/source_search.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/merge.h"
 #include "analyzer/frameworks/calls.h"
+#include "analyzer/frameworks/statements.h"
 
 namespace vramtrace {
 
@@ -24,13 +21,8 @@ using ledger::less_or_zero;
 uint64_t live_peak(const GpuUse& use) { return use.peak.live_bytes(); }
 
 bool ran_data_parallel(const Process& process) {
-  return std::ranges::any_of(process.state().stacks, [&](const ledger::StackTotals& totals) {
-    return passes_through(process.stacks.sites(totals.stack), Call::kDataParallel);
-  });
-}
-
-bool wraps_in_data_parallel(std::string_view line) {
-  return contains(line, "DataParallel(") && !contains_any(line, {"edDataParallel(", "class "});
+  return process.has_activity(
+      [&](auto& one) { return process.stacks.calls(one.stack, Call::kDataParallel); });
 }
 
 // The most that any process of the job had live there, for each GPU on which one had a context.
@@ -45,9 +37,8 @@ std::map<std::string, uint64_t> loads_by_gpu(const Job& job) {
   return loads;
 }
 
-std::optional<Finding> beside_empty_gpus(const Job& job, const Oom& oom,
-                                         const std::map<std::string, uint64_t>& loads,
-                                         const FindOptions& options) {
+std::optional<Finding> beside_empty_gpus(const Analysis& analysis, const Oom& oom,
+                                         const std::map<std::string, uint64_t>& loads) {
   const Process& process = *oom.process;
   std::set<uint32_t> empty;
   bool touched = false;
@@ -57,7 +48,7 @@ std::optional<Finding> beside_empty_gpus(const Job& job, const Oom& oom,
     const uint64_t bytes = load != loads.end() ? load->second : 0;
     if (ordinal == oom.failures->device || ratio(bytes, seen.total_bytes + 1) > tuning::kEmptyShare)
       continue;
-    if (options.expected_gpus && !options.expected_gpus->contains(index)) continue;
+    if (!analysis.allows(index)) continue;
     empty.insert(index);
     touched |= bytes > 0;
   }
@@ -69,17 +60,16 @@ std::optional<Finding> beside_empty_gpus(const Job& job, const Oom& oom,
   const std::string unused = format_numbered("GPU", empty);
   finding.summary = fmt::format("GPU {} ran out while {} stayed {}", oom.gpu().index, unused,
                                 touched ? "almost empty" : "empty");
-  finding.details.push_back(
-      fmt::format("This job {} {}.", touched ? "hardly used" : "did no work on", unused));
-  const Site* wrapper = find_statement(*job.code, finding.stack, wraps_in_data_parallel);
+  finding.say("This job {} {}.", touched ? "hardly used" : "did no work on", unused);
+  const Site* wrapper = find_statement(*analysis.job.code, finding.stack, wraps_in_data_parallel);
   if (wrapper != nullptr || ran_data_parallel(process)) {
-    finding.details.emplace_back(
+    finding.say(
         "DataParallel is no help: it copies the model to each GPU, pools no memory, and splits "
         "only the inputs of forward.");
     finding.add_other_site(wrapper);
     finding.other_sites_label = "DataParallel";
   } else {
-    finding.details.emplace_back("CUDA never moves a request to another GPU by itself.");
+    finding.say("CUDA never moves a request to another GPU by itself.");
   }
   finding.fix = fmt::format("put part of the model or the data on {}, if that is allowed", unused);
   return finding;
@@ -152,7 +142,7 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
   if (ran_data_parallel(process)) {
     // The model's share is the price of DataParallel, and no fault while there is room.
     if (is_data || is_tight) finding.severity = Severity::kWarning;
-    finding.details.emplace_back(
+    finding.say(
         "DataParallel splits only forward. Its outputs are gathered on one GPU, which also has "
         "the loss, the optimizer's state and all other tensors.");
     finding.fix = !is_data ? "use DistributedDataParallel, which loads every GPU alike"
@@ -160,7 +150,7 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
                              "data on the CPU; or use DistributedDataParallel";
   } else {
     if (is_tight && times >= tuning::kLopsidedRatio) finding.severity = Severity::kWarning;
-    finding.details.emplace_back("The process works on both, and the fuller one sets its limit.");
+    finding.say("The process works on both, and the fuller one sets its limit.");
     finding.fix =
         fmt::format("if it is not meant, move some layers or data to GPU {}", light.gpu.index);
   }
@@ -169,7 +159,7 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
 
 }  // namespace
 
-Findings find_imbalance(const Analysis& analysis, const FindOptions& options) {
+Findings find_imbalance(const Analysis& analysis) {
   const Job& job = analysis.job;
   std::map<const Process*, std::vector<const GpuUse*>> working;
   for (const Placement& placement : analysis.placements) {
@@ -184,7 +174,7 @@ Findings find_imbalance(const Analysis& analysis, const FindOptions& options) {
     std::optional<Finding> found;
     for (const Oom& oom : analysis.ooms) {
       if (found || oom.process != process.get() || !oom.is_problem() || oom.is_host()) continue;
-      found = beside_empty_gpus(job, oom, loads, options);
+      found = beside_empty_gpus(analysis, oom, loads);
     }
     if (!found) found = uneven_load(*process, working[process.get()]);
     if (!found) continue;

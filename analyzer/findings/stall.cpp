@@ -6,7 +6,6 @@
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/per_process.h"
 #include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
@@ -19,10 +18,9 @@ bool add_memory_verdict(const Process& process, uint16_t ordinal, const Window& 
   const TimeSpent time = memory_time_within(process, ordinal, window);
   const bool is_cause = time.allocations >= tuning::kOften && time.total_ns() * 2 > lost_ns;
   finding.figures["seconds_in_memory_calls"] = to_seconds(time.total_ns());
-  finding.details.push_back(
-      fmt::format("Memory is {}the cause: the loop spent {} of its {} in cudaMalloc and cudaFree.",
-                  is_cause ? "" : "not ", format_duration(time.total_ns()),
-                  format_duration(window.nanoseconds())));
+  finding.say("Memory is {}the cause: the loop spent {} of its {} in cudaMalloc and cudaFree.",
+              is_cause ? "" : "not ", format_duration(time.total_ns()),
+              format_duration(window.nanoseconds()));
   return is_cause;
 }
 
@@ -38,18 +36,18 @@ Finding describe(const Process& process, const Gaps& gaps) {
                                 gaps.steps > 0 && gaps.is_in_every_step ? "each step" : "the loop");
   finding.figures["idle_share"] = gaps.idle_share;
   finding.figures["gaps"] = static_cast<double>(gaps.count);
-  finding.details.push_back(fmt::format(
-      "Nothing was launched for about {}, {} times{}.",
-      format_duration(gaps.nanoseconds / gaps.count), gaps.count,
-      gaps.steps > 1 ? fmt::format(" in {} steps of {}", gaps.steps,
-                                   format_duration(gaps.window.nanoseconds() / (gaps.steps - 1)))
-                     : ""));
+  finding.say("Nothing was launched for about {}, {} times{}.",
+              format_duration(gaps.nanoseconds / gaps.count), gaps.count,
+              gaps.steps > 1
+                  ? fmt::format(" in {} steps of {}", gaps.steps,
+                                format_duration(gaps.window.nanoseconds() / (gaps.steps - 1)))
+                  : "");
   if (const auto busy = utilisation_within(process, ordinal, gaps.window)) {
     finding.figures["utilisation"] = *busy;
-    finding.details.push_back(fmt::format("Mean utilisation was {:.0f}%.", *busy * 100));
-    if (!gaps.is_certain) finding.details.emplace_back("A busy machine leaves such gaps too.");
+    finding.say("Mean utilisation was {:.0f}%.", *busy * 100);
+    if (!gaps.is_certain) finding.say("A busy machine leaves such gaps too.");
   } else {
-    finding.details.emplace_back("Utilisation is unknown, so the GPU may still have had work.");
+    finding.say("Utilisation is unknown, so the GPU may still have had work.");
   }
   finding.fix =
       "the time goes to the CPU or to I/O just before this line. If that loads data, do it ahead "
@@ -71,10 +69,10 @@ Finding describe(const Process& process, const Waits& waits) {
   finding.figures["waits_per_step"] = ratio(calls.count, waits.steps);
   finding.summary =
       fmt::format("A line waits {:.0f} times a {}", ratio(calls.count, waits.steps), turn);
-  finding.details.push_back(fmt::format(
+  finding.say(
       "It waited for the GPU {} times in {}, for {} in all. Each wait empties the GPU's queue.",
       calls.count, format_count(waits.steps, turn, waits.list != nullptr ? "passes" : ""),
-      format_duration(calls.duration_us * 1000)));
+      format_duration(calls.duration_us * 1000));
   if (waits.list != nullptr) {
     finding.other_sites_label = "Once for each tensor of";
     finding.add_other_site(process.stacks.blame(waits.list->stack).site);
@@ -93,7 +91,7 @@ Finding describe(const Process& process, const Waits& waits) {
 
 }  // namespace
 
-Findings find_stalls(const Analysis& analysis, const FindOptions& /*options*/) {
+Findings find_stalls(const Analysis& analysis) {
   return find_in_each_process(analysis.job, [](const Process& process) {
     Findings findings;
     for (const Waits& waits : waits_of(process)) findings.push_back(describe(process, waits));

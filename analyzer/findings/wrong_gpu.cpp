@@ -3,14 +3,13 @@
 
 #include <algorithm>
 
-#include "analyzer/analyses/placement.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/groups.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/source_search.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/merge.h"
+#include "analyzer/frameworks/statements.h"
 
 namespace vramtrace {
 
@@ -45,17 +44,7 @@ std::set<uint32_t> misplaced_gpus(const Process& process, const std::string& lis
   return gpus;
 }
 
-bool sets_visible_devices(std::string_view line) {
-  const size_t name = line.find("CUDA_VISIBLE_DEVICES");
-  if (name == std::string_view::npos) return false;
-  if (contains_any(line.substr(0, name), {"setdefault(", "putenv(", "environ.update("}))
-    return true;
-  const std::string_view rest =
-      trim(line.substr(std::min(line.find(']', name), line.size() - 1) + 1));
-  return line.starts_with("os.environ[") && rest.starts_with('=') && !rest.starts_with("==");
-}
-
-// For traces that do not say. The files that work on the GPU are the likeliest to choose it.
+// Format 1 does not record it. The files that work on the GPU are the likeliest to choose it.
 const Site* search_for_assignment(const Job& job, const Process& process, Sites files) {
   for (const GpuUse& use : process.gpus) {
     for (const uint32_t stack :
@@ -109,12 +98,12 @@ std::optional<Finding> late_change(const Job& job, const Process& process) {
   finding.add_process(process);
   finding.site_remark = "starts CUDA";
   finding.summary = "CUDA_VISIBLE_DEVICES was set after CUDA had started, and had no effect";
-  finding.details.push_back(fmt::format(
-      "CUDA reads it once, and it was {} at this line. It was later \"{}\", {}.",
-      at_start ? fmt::format("\"{}\"", *at_start) : "unset", *list,
-      finding.gpus.empty() ? "which happens to name the GPUs in use"
-                           : "but the process used " + format_numbered("GPU", finding.gpus)));
-  if (for_children) finding.details.emplace_back("It may be meant for a child process.");
+  finding.say("CUDA reads it once, and it was {} at this line. It was later \"{}\", {}.",
+              at_start ? fmt::format("\"{}\"", *at_start) : "unset", *list,
+              finding.gpus.empty()
+                  ? "which happens to name the GPUs in use"
+                  : "but the process used " + format_numbered("GPU", finding.gpus));
+  if (for_children) finding.say("It may be meant for a child process.");
   finding.other_sites_label = "Sets it";
   finding.add_other_site(assignment);
   finding.fix =
@@ -125,7 +114,7 @@ std::optional<Finding> late_change(const Job& job, const Process& process) {
 
 // `homes` are those of one host's ranks.
 std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
-                                  const FindOptions& options) {
+                                  const Analysis& analysis) {
   std::set<uint32_t> ranks;
   std::set<std::string> used;
   std::set<uint32_t> spare;
@@ -141,8 +130,7 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
     ranks.insert(process.rank.value_or(0));
     used.insert(process.gpu_key(home->use->gpu.ordinal));
     for (const auto& [ordinal, seen] : process.records->gpus) {
-      const uint32_t index = process.gpu(ordinal).index;
-      if (!options.expected_gpus || options.expected_gpus->contains(index)) spare.insert(index);
+      if (analysis.allows(process.gpu(ordinal).index)) spare.insert(process.gpu(ordinal).index);
     }
     finding.add_process(process);
     finding.bytes += home->use->peak.total_bytes();
@@ -150,7 +138,7 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
   const Placement& last = *homes.back();
   spare.erase(last.use->gpu.index);
   if (ranks.size() < 2 || used.size() > 1) return std::nullopt;
-  if (spare.empty() && options.expected_gpus) return std::nullopt;
+  if (spare.empty() && analysis.expected_gpus) return std::nullopt;
 
   if (began && !spare.empty()) finding.severity = Severity::kWarning;
   finding.blame_stack(*last.process, context_of(*last.use).stack);
@@ -158,13 +146,12 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
   finding.summary = fmt::format("Every rank of a host works on GPU {} ({})", last.use->gpu.index,
                                 format_numbered("rank", ranks));
   if (spare.empty()) {
-    finding.details.emplace_back("They see no other GPU.");
+    finding.say("They see no other GPU.");
     finding.fix =
         "if it is not meant, check CUDA_VISIBLE_DEVICES and the GPUs that the job asked for";
     return finding;
   }
-  finding.details.push_back(
-      fmt::format("They also see {}, and do no work there.", format_numbered("GPU", spare)));
+  finding.say("They also see {}, and do no work there.", format_numbered("GPU", spare));
   const Site* site = finding.blame.site;
   finding.fix = fmt::format(
       "call {}(local_rank) before this line, and name no fixed device. If the ranks are meant to "
@@ -176,7 +163,7 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
 
 }  // namespace
 
-Findings find_wrong_gpus(const Analysis& analysis, const FindOptions& options) {
+Findings find_wrong_gpus(const Analysis& analysis) {
   const Job& job = analysis.job;
   Findings cases;
   std::set<std::string> explained_hosts;
@@ -187,9 +174,8 @@ Findings find_wrong_gpus(const Analysis& analysis, const FindOptions& options) {
     cases.push_back(std::move(*found));
   }
 
-  const std::vector<Placement>& placements = analysis.placements;
   std::vector<const Placement*> homes;
-  for (const Placement& placement : placements) {
+  for (const Placement& placement : analysis.placements) {
     const Process& process = *placement.process;
     // A rank that works on a second GPU too counts for both.
     if (placement.verdict <= Placement::Verdict::kIntended && process.rank &&
@@ -201,7 +187,7 @@ Findings find_wrong_gpus(const Analysis& analysis, const FindOptions& options) {
     return std::pair(home->process->identity().run_id, home->process->identity().host);
   };
   for (const auto& neighbours : group_by(std::move(homes), host_of)) {
-    if (auto found = shared_gpu(neighbours, options)) cases.push_back(std::move(*found));
+    if (auto found = shared_gpu(neighbours, analysis)) cases.push_back(std::move(*found));
   }
   return merge_by_line(std::move(cases));
 }

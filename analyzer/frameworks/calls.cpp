@@ -75,6 +75,15 @@ bool is_deliberate_wait(const Sites& sites) {
                                         "/accelerate/utils/modeling.py"});
 }
 
+const char* release_call_for(Memory memory, std::string_view api) {
+  if (memory == Memory::kPooled) return "cudaFreeAsync";
+  if (contains(api, "Register")) return "cudaHostUnregister";
+  if (memory == Memory::kPinned) return "cudaFreeHost";
+  if (contains(api, "Array")) return "cudaFreeArray";
+  if (api == "cuMemCreate") return "cuMemUnmap and cuMemRelease";
+  return api.starts_with("cuMem") ? "cuMemFree" : "cudaFree";
+}
+
 bool is_decorator(const Site& site) {
   return is_any(site.function, {"inner", "wrapper", "decorate_context", "_fn"});
 }

@@ -1,7 +1,10 @@
 // The library calls that findings ask about, by file and function together.
 #pragma once
 
+#include <string_view>
+
 #include "analyzer/symbols/site.h"
+#include "proto/event.h"
 
 namespace vramtrace {
 
@@ -31,6 +34,9 @@ bool passes_through(const Sites& sites, Call call);
 
 // Whether a library waits for the GPU here by design, as FSDP does to limit its all-gathers.
 bool is_deliberate_wait(const Sites& sites);
+
+// The CUDA call that frees what `api` took.
+const char* release_call_for(Memory memory, std::string_view api);
 
 // A pure decorator of PyTorch's, which says nothing of what was called.
 bool is_decorator(const Site& site);

@@ -1,6 +1,7 @@
 // One process of the job.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,6 +54,9 @@ class Process {
   const ledger::State& state() const { return ledger.state(); }
   // It ended by itself, and all of its trace was read.
   bool is_complete() const { return records->exit && !records->recording_stopped && !damaged; }
+  bool has_succeeded() const { return records->exit && records->exit->status == 0; }
+  bool has_failed() const { return records->exit && records->exit->status != 0; }
+  bool has_activity(const auto& matches) const { return std::ranges::any_of(activities, matches); }
   uint64_t duration_ns() const;
   bool uses_pytorch() const;
   // "rank 1", "rank 1 after restart 2", or "pid 4242" without a rank.

@@ -9,6 +9,7 @@
 #include "analyzer/blame/places.h"
 #include "analyzer/blame/source_search.h"
 #include "analyzer/frameworks/calls.h"
+#include "analyzer/frameworks/statements.h"
 
 namespace vramtrace {
 
@@ -16,30 +17,8 @@ namespace {
 
 constexpr size_t kMaxLaterUses = 100;
 
-// A whole statement, so no `with` and no assignment uses the context manager that it makes.
-bool is_bare_device_statement(std::string_view line) {
-  if (!starts_with_any(line, {"torch.cuda.device(", "cuda.device(", "th.cuda.device("}))
-    return false;
-  int depth = 0;
-  for (size_t at = line.find('('); at < line.size(); ++at) {
-    depth += line[at] == '(' ? 1 : line[at] == ')' ? -1 : 0;
-    if (depth > 0) continue;
-    const std::string_view rest = trim(line.substr(at + 1));
-    return rest.empty() || rest.starts_with(';');
-  }
-  return false;
-}
-
-const Site* bare_device_statement(const Job& job, const Sites& stack) {
-  return find_statement(*job.code, stack, is_bare_device_statement);
-}
-
 bool is_in_thread(const Process& process, const trace::Context& context) {
   return process.records->stacks[context.stack].thread_origin != 0;
-}
-
-bool is_selection(const Blame& blame) {
-  return is_any(blame.api, {"cudaSetDevice", "cudaInitDevice"});
 }
 
 // PyTorch also switches devices by itself, around any call on another GPU's tensor.
@@ -88,7 +67,7 @@ std::string hide_other_gpus(const Process& process, uint16_t wanted) {
 
 std::string native_fix(const Process& process, const trace::Context& context, uint16_t wanted) {
   const Blame& blame = process.stacks.blame(context.stack);
-  if (is_selection(blame)) {
+  if (is_any(blame.api, {"cudaSetDevice", "cudaInitDevice"})) {
     return fmt::format(
         "since CUDA 12, cudaSetDevice opens a context, even to restore a device. Call "
         "cudaSetDevice({}) first in each thread, and switch back only to a device that is in use",
@@ -132,7 +111,7 @@ std::string python_fix(const Job& job, const Process& process, const trace::Cont
     return fmt::format("call {} at the start of this thread (a pool takes it as initializer=)",
                        select);
   }
-  if (const Site* bare = bare_device_statement(job, stack);
+  if (const Site* bare = find_statement(*job.code, stack, is_bare_device_statement);
       bare && !chose_well(process, context, wanted)) {
     return fmt::format("write {} at {}, or use `with torch.cuda.device({}):`", select,
                        format_place(bare), device);
@@ -157,28 +136,23 @@ std::string python_fix(const Job& job, const Process& process, const trace::Cont
       select);
 }
 
-}  // namespace
-
-const Site* opener_of(const Placement& placement) {
-  return placement.process->stacks.blame(context_of(*placement.use).stack).site;
-}
-
-std::string describe_cost(const std::vector<trace::Context>& contexts) {
-  uint64_t total = 0;
-  bool estimated = false;
+// "343 MiB", "3 x 343 MiB", "about 1.1 GiB in 3 contexts"
+std::string describe_cost(const Finding& finding) {
+  if (finding.bytes == 0) return "size unknown, usually 300 MiB or more";
+  const size_t count = finding.contexts.size();
+  const char* about = "";
   bool alike = true;
-  for (const trace::Context& context : contexts) {
-    total += context.bytes.value_or(0);
-    estimated |= context.estimated || !context.bytes;
-    alike &= context.bytes == contexts.front().bytes;
+  for (const GpuUse* use : finding.contexts) {
+    const trace::Context context = context_of(*use);
+    if (context.estimated || !context.bytes) about = "about ";
+    alike &= context.bytes == finding.bytes / count;
   }
-  if (total == 0) return "size unknown, usually 300 MiB or more";
-  const std::string about = estimated ? "about " : "";
-  if (contexts.size() == 1) return about + format_size(total);
-  if (!alike) return fmt::format("{}{} in {} contexts", about, format_size(total), contexts.size());
-  return fmt::format("{} x {}{}", contexts.size(), about, format_size(total / contexts.size()));
+  if (!alike) return fmt::format("{}{} in {} contexts", about, format_size(finding.bytes), count);
+  const std::string each = about + format_size(finding.bytes / count);
+  return count == 1 ? each : fmt::format("{} x {}", count, each);
 }
 
+// Fixing the first call only promotes the second, so one run must name them all.
 void add_later_uses(const Placement& placement, Finding& finding) {
   const Process& process = *placement.process;
   for (const Activity& activity : process.activities) {
@@ -186,37 +160,57 @@ void add_later_uses(const Placement& placement, Finding& finding) {
     const Blame& blame = process.stacks.blame(activity.stack);
     // Choosing a device is a use only for a line that does so itself, and not in a library's guard.
     if (activity.op == Op::kSelect && blame.site != nullptr && blame.site->is_python &&
-        !passes_through(process.stacks.sites(activity.stack), Call::kSetDevice)) {
+        !process.stacks.calls(activity.stack, Call::kSetDevice)) {
       continue;
     }
     if (finding.other_sites.size() < kMaxLaterUses) finding.add_other_site(blame.site);
   }
 }
 
-std::vector<std::string> explain_context(const Job& job, const Process& process,
-                                         const trace::Context& context) {
-  std::vector<std::string> sentences;
+}  // namespace
+
+const Site* opener_of(const Placement* placement) {
+  return placement->process->stacks.blame(context_of(*placement->use).stack).site;
+}
+
+Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>& placements,
+                            const Placement& first, const char* title) {
+  Finding finding;
+  finding.blame_stack(*first.process, context_of(*first.use).stack);
+  for (const Placement* placement : placements) {
+    finding.add_process(*placement->process, placement->use->gpu.ordinal);
+    finding.contexts.push_back(placement->use);
+    finding.bytes += context_of(*placement->use).bytes.value_or(0);
+    add_later_uses(*placement, finding);
+  }
+  const std::string gpus = format_numbered("GPU", finding.gpus);
+  finding.summary = fmt::format("{} context on {}: {}", title, gpus, describe_cost(finding));
+  if (job.processes.size() > 1) finding.summary += " (" + format_processes(finding.processes) + ')';
+  finding.other_sites_label = "Also uses " + gpus;
+  return finding;
+}
+
+void explain_context(const Job& job, const Placement& placement, Finding& finding) {
+  const Process& process = *placement.process;
+  const trace::Context context = context_of(*placement.use);
   if (const Site* start = process.stacks.thread_start(context.stack)) {
-    sentences.push_back(fmt::format(
-        "This thread was started at {}; a new thread starts on device 0.", format_place(start)));
+    finding.say("This thread was started at {}; a new thread starts on device 0.",
+                format_place(start));
   }
   if (const std::optional<trace::Choice> choice = deliberate_choice(process, context)) {
-    sentences.push_back(fmt::format("This thread last chose device {}, at {}.", choice->device,
-                                    format_place(process.stacks.blame(choice->stack).site)));
+    finding.say("This thread last chose device {}, at {}.", choice->device,
+                format_place(process.stacks.blame(choice->stack).site));
   } else if (context.choices_visible && context.stack != 0) {
-    sentences.emplace_back("This thread never chose a device before this call.");
+    finding.say("This thread never chose a device before this call.");
   }
-  if (const Site* bare = bare_device_statement(job, process.stacks.sites(context.stack))) {
-    sentences.push_back(fmt::format("{} has a bare torch.cuda.device(...), which selects nothing.",
-                                    format_place(bare)));
+  if (const Site* bare = find_statement(*job.code, finding.stack, is_bare_device_statement)) {
+    finding.say("{} has a bare torch.cuda.device(...), which selects nothing.", format_place(bare));
   }
-  if (context.discovered) {
-    sentences.emplace_back(
-        context.stack != 0
-            ? "The context was first seen in this call; an earlier one may have made it."
-            : "The call that made the context was out of sight.");
+  if (context.discovered && context.stack != 0) {
+    finding.say("The context was first seen in this call; an earlier one may have made it.");
+  } else if (context.discovered) {
+    finding.say("The call that made the context was out of sight.");
   }
-  return sentences;
 }
 
 std::string fix_for_context(const Job& job, const Process& process, const trace::Context& context,

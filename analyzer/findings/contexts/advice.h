@@ -9,18 +9,16 @@
 
 namespace vramtrace {
 
-const Site* opener_of(const Placement& placement);
+const Site* opener_of(const Placement* placement);
 
-// "343 MiB", "3 x 343 MiB", "about 1.1 GiB in 3 contexts"
-std::string describe_cost(const std::vector<trace::Context>& contexts);
+// A finding at the first context, with the cost and the later uses of all. `title` begins its
+// summary.
+Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>& placements,
+                            const Placement& first, const char* title);
 
-// Fixing the first call only promotes the second, so one run must name them all.
-void add_later_uses(const Placement& placement, Finding& finding);
-
-// Sentences: how the thread came to be on that GPU, and a `torch.cuda.device(n)` that selects
+// Says how the thread came to be on that GPU, and names a `torch.cuda.device(n)` that selects
 // nothing.
-std::vector<std::string> explain_context(const Job& job, const Process& process,
-                                         const trace::Context& context);
+void explain_context(const Job& job, const Placement& placement, Finding& finding);
 
 // A fix that fits the call. `wanted` is the ordinal of the GPU on which the process works.
 std::string fix_for_context(const Job& job, const Process& process, const trace::Context& context,

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "analyzer/analyses/placement.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
@@ -19,13 +18,6 @@ using ledger::less_or_zero;
 
 using Workers = std::vector<const Placement*>;  // The homes of one host's working processes.
 
-struct Idler {
-  const Placement* placement = nullptr;
-  uint64_t held_ns = 0;
-  double overlap = 0;  // The largest share of a worker's calls that were made meanwhile.
-  const char* doubt = nullptr;
-};
-
 // The share of a worker's calls that are known to lie between two times.
 double share_between(const Placement& worker, uint64_t from_unix_ns, uint64_t to_unix_ns) {
   const ledger::State& state = worker.process->state();
@@ -40,33 +32,18 @@ double share_between(const Placement& worker, uint64_t from_unix_ns, uint64_t to
   if (first >= end) return 0;
   const uint64_t last =
       to_unix_ns >= start + state.now.time_ns ? state.now.call_count : end[-1].call_count;
-  return static_cast<double>(less_or_zero(last, first->call_count)) /
-         static_cast<double>(state.now.call_count + 1);
+  return ratio(less_or_zero(last, first->call_count), state.now.call_count + 1);
 }
 
 const char* doubt_about(const Process& process, const Workers& workers) {
   if (!process.records->sharings.empty()) return "It shares GPU memory, which needs a context.";
-  const auto& exit = process.records->exit;
-  if (exit && exit->status == 0) return nullptr;
+  if (process.has_succeeded()) return nullptr;
   // Loaders are often killed at the end. They inherit the rank of the process that they serve.
   const bool serves_a_worker = std::ranges::any_of(
       workers, [&](const Placement* worker) { return worker->process->rank == process.rank; });
-  if (!exit && (serves_a_worker || (!process.rank && !workers.empty()))) return nullptr;
+  if (!process.has_failed() && (serves_a_worker || (!process.rank && !workers.empty())))
+    return nullptr;
   return "It did not run to its end, so its work may have been still to come.";
-}
-
-Idler judge_idler(const Placement& placement, const Workers& workers) {
-  const Process& process = *placement.process;
-  const ledger::Device& device = process.state().devices[placement.use->gpu.ordinal];
-  const uint64_t opened = context_of(*placement.use).time_ns;
-  const uint64_t closed =
-      device.open_contexts == 0 ? device.last_context_close.time_ns : process.duration_ns();
-  Idler idler{&placement, less_or_zero(closed, opened), 0, doubt_about(process, workers)};
-  const uint64_t start = process.identity().start_unix_ns;
-  for (const Placement* worker : workers) {
-    idler.overlap = std::max(idler.overlap, share_between(*worker, start + opened, start + closed));
-  }
-  return idler;
 }
 
 std::string fix_for(const Process& process, const trace::Context& context) {
@@ -91,74 +68,65 @@ std::string fix_for(const Process& process, const trace::Context& context) {
   return "make this call only in the processes that use a GPU";
 }
 
-Finding describe(const Job& job, std::vector<Idler> idlers) {
-  const auto is_doubtful = [](const Idler& idler) { return idler.doubt != nullptr; };
-  if (!std::ranges::all_of(idlers, is_doubtful)) std::erase_if(idlers, is_doubtful);
-  const Idler& first = idlers.front();
-  const Process& process = *first.placement->process;
-  const trace::Context context = context_of(*first.placement->use);
-  Finding finding;
-  finding.blame_stack(process, context.stack);
-  std::vector<trace::Context> contexts;
+Finding describe(const Job& job, std::vector<const Placement*> idlers,
+                 std::map<std::string, Workers>& workers_by_host) {
+  const auto doubt_of = [&](const Placement* idler) {
+    return doubt_about(*idler->process, workers_by_host[idler->process->identity().host]);
+  };
+  if (!std::ranges::all_of(idlers, doubt_of)) std::erase_if(idlers, doubt_of);
   double overlap = 0;  // A loader's workers start anew for each epoch, so their shares add up.
   uint64_t longest_ns = 0;
-  for (const Idler& idler : idlers) {
-    finding.add_process(*idler.placement->process);
-    finding.contexts.push_back(idler.placement->use);
-    finding.gpus.insert(idler.placement->use->gpu.index);
-    finding.bytes += contexts.emplace_back(context_of(*idler.placement->use)).bytes.value_or(0);
-    overlap += idler.overlap;
-    longest_ns = std::max(longest_ns, idler.held_ns);
-    add_later_uses(*idler.placement, finding);
+  for (const Placement* idler : idlers) {
+    const Process& process = *idler->process;
+    const ledger::Device& device = process.state().devices[idler->use->gpu.ordinal];
+    const uint64_t start = process.identity().start_unix_ns;
+    const uint64_t opened = start + context_of(*idler->use).time_ns;
+    const uint64_t closed = start + (device.open_contexts == 0 ? device.last_context_close.time_ns
+                                                               : process.duration_ns());
+    double most = 0;
+    for (const Placement* worker : workers_by_host[process.identity().host]) {
+      most = std::max(most, share_between(*worker, opened, closed));
+    }
+    overlap += most;
+    longest_ns = std::max(longest_ns, less_or_zero(closed, opened));
   }
+  const Placement& first = *idlers.front();
+  Finding finding = finding_of_contexts(job, idlers, first, "Idle");
   // A probe that the job waits for overlaps none of its calls.
   const bool in_the_way = overlap >= tuning::kCauseShare;
-  if (first.doubt == nullptr && (in_the_way || longest_ns >= tuning::kLongIdleNs)) {
+  const char* doubt = doubt_of(&first);
+  if (doubt == nullptr && (in_the_way || longest_ns >= tuning::kLongIdleNs)) {
     finding.severity = Severity::kWarning;
   }
-  const std::string gpus = format_numbered("GPU", finding.gpus);
-  finding.summary = fmt::format("Idle context on {}: {}", gpus, describe_cost(contexts));
-  if (job.processes.size() > 1) {
-    finding.summary += fmt::format(" ({})", format_processes(finding.processes));
-  }
-  finding.other_sites_label = "Also uses " + gpus;
-  finding.details.push_back(
-      fmt::format("{} no work on any GPU, and held a context for {}{}{}.",
-                  finding.processes.size() == 1 ? "This process did" : "These processes did",
-                  idlers.size() == 1 ? "" : "up to ", format_duration(longest_ns),
-                  in_the_way ? " while the job worked" : ""));
-  if (first.doubt != nullptr) finding.details.emplace_back(first.doubt);
+  finding.say("{} no work on any GPU, and held a context for {}{}{}.",
+              finding.processes.size() == 1 ? "This process did" : "These processes did",
+              idlers.size() == 1 ? "" : "up to ", format_duration(longest_ns),
+              in_the_way ? " while the job worked" : "");
+  if (doubt != nullptr) finding.details.emplace_back(doubt);
   finding.fix = (finding.severity == Severity::kNote ? "if the memory matters, " : "") +
-                fix_for(process, context);
+                fix_for(*first.process, context_of(*first.use));
   return finding;
 }
 
 }  // namespace
 
-Findings find_idle_contexts(const Analysis& analysis, const FindOptions& options) {
-  const Job& job = analysis.job;
-  const std::vector<Placement>& placements = analysis.placements;
+Findings find_idle_contexts(const Analysis& analysis) {
   std::map<std::string, Workers> workers;
-  for (const Placement& placement : placements) {
-    if (placement.verdict == Placement::Verdict::kHome) {
-      workers[placement.process->identity().host].push_back(&placement);
+  std::vector<const Placement*> idlers;
+  for (const Placement& placement : analysis.placements) {
+    const Process& process = *placement.process;
+    if (placement.verdict == Placement::Verdict::kHome)
+      workers[process.identity().host].push_back(&placement);
+    // A context on a GPU that was not expected is stray. A process that was refused memory meant to
+    // work.
+    if (placement.verdict == Placement::Verdict::kIdle &&
+        analysis.allows(placement.use->gpu.index) && process.state().failures.empty()) {
+      idlers.push_back(&placement);
     }
-  }
-  std::vector<Idler> idlers;
-  for (const Placement& placement : placements) {
-    // A context on a GPU that was not expected is stray, whatever it does.
-    if (placement.verdict != Placement::Verdict::kIdle ||
-        (options.expected_gpus && !options.expected_gpus->contains(placement.use->gpu.index))) {
-      continue;
-    }
-    // It meant to work, and was refused the memory.
-    if (!placement.process->state().failures.empty()) continue;
-    idlers.push_back(judge_idler(placement, workers[placement.process->identity().host]));
   }
   Findings findings;
-  for (std::vector<Idler>& shared : group_by(
-           std::move(idlers), [](const Idler& idler) { return opener_of(*idler.placement); })) {
-    findings.push_back(describe(job, std::move(shared)));
+  for (auto& shared : group_by(std::move(idlers), opener_of)) {
+    findings.push_back(describe(analysis.job, std::move(shared), workers));
   }
   return findings;
 }

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "analyzer/analyses/placement.h"
 #include "analyzer/base/groups.h"
+#include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/contexts/advice.h"
 #include "analyzer/findings/detectors.h"
@@ -15,146 +15,100 @@ namespace {
 
 using Verdict = Placement::Verdict;
 
-struct Stray {
-  Placement placement;
-  Severity severity = Severity::kError;
-
-  trace::Context context() const { return context_of(*placement.use); }
+// What each verdict is worth, and for a note, why it is no more.
+struct Weight {
+  Verdict verdict;
+  Severity severity;
+  const char* doubt = nullptr;
 };
 
-std::optional<Severity> severity_of(const Placement& placement, const FindOptions& options) {
-  if (options.expected_gpus) {
-    if (options.expected_gpus->contains(placement.use->gpu.index)) return std::nullopt;
-    return Severity::kError;
-  }
-  switch (placement.verdict) {
-    case Verdict::kUnused:
-    case Verdict::kBrief:
-      return Severity::kError;
-    case Verdict::kTrickle:
-      return Severity::kWarning;
-    case Verdict::kMinor:
-    case Verdict::kStorage:
-    case Verdict::kTransient:
-    case Verdict::kTooEarly:
-      return Severity::kNote;
-    default:
-      return std::nullopt;
-  }
-}
+constexpr Weight kWeights[] = {
+    {Verdict::kUnused, Severity::kError},
+    {Verdict::kBrief, Severity::kError},
+    {Verdict::kTrickle, Severity::kWarning},
+    {Verdict::kMinor, Severity::kNote, "That may be meant, as for an evaluation."},
+    {Verdict::kStorage, Severity::kNote,
+     "It also holds memory there, which it may be reading from its other GPU."},
+    {Verdict::kTransient, Severity::kNote, "The context was closed again early in the run."},
+    {Verdict::kTooEarly, Severity::kNote,
+     "The run had hardly begun, so the work there may have been still to come."},
+};
 
-const char* doubt_of(Verdict verdict) {
-  switch (verdict) {
-    case Verdict::kMinor:
-      return "That may be meant, as for an evaluation.";
-    case Verdict::kStorage:
-      return "It also holds memory there, which it may be reading from its other GPU.";
-    case Verdict::kTransient:
-      return "The context was closed again early in the run.";
-    default:
-      return "The run had hardly begun, so the work there may have been still to come.";
-  }
+// Null for a context that is not stray.
+const Weight* weight_of(const Analysis& analysis, const Placement& placement) {
+  if (analysis.expected_gpus) return analysis.allows(placement.use->gpu.index) ? nullptr : kWeights;
+  const auto* weight = std::ranges::find(kWeights, placement.verdict, &Weight::verdict);
+  return weight != std::end(kWeights) ? weight : nullptr;
 }
 
 std::string describe_work(const Placement& placement) {
   const Workload& load = placement.workload;
   const std::string gpu = fmt::format("GPU {}", placement.use->gpu.index);
   if (load.total == 0) return fmt::format("{} saw no work.", gpu);
-  std::string list;
-  const auto add = [&](uint64_t count, const char* one, const char* many) {
-    if (count > 0)
-      list += fmt::format("{}{}", list.empty() ? "" : ", ", format_count(count, one, many));
-  };
-  add(load.kernels, "kernel", "kernels");
-  add(load.copies, "copy", "copies");
-  add(load.memsets, "memset", "memsets");
+  std::vector<std::string> kinds;
+  if (load.kernels > 0) kinds.push_back(format_count(load.kernels, "kernel"));
+  if (load.copies > 0) kinds.push_back(format_count(load.copies, "copy", "copies"));
+  if (load.memsets > 0) kinds.push_back(format_count(load.memsets, "memset"));
+  const std::string list = join(kinds, ", ");
   if (load.total == 1 || load.total > load.with_stack) return fmt::format("{} saw {}.", gpu, list);
   return fmt::format("{} saw {}, all within {}.", gpu, list,
                      format_duration(ledger::less_or_zero(load.last.time_ns, load.first.time_ns)));
 }
 
 // The GPU that the fix should name.
-uint16_t wanted_ordinal(const Placement& placement, const FindOptions& options) {
-  const auto is_expected = [&](uint16_t ordinal) {
-    return !options.expected_gpus ||
-           options.expected_gpus->contains(placement.process->gpu(ordinal).index);
-  };
-  const uint16_t home = (placement.home != nullptr ? placement.home : placement.use)->gpu.ordinal;
-  if (is_expected(home)) return home;
+uint16_t wanted_ordinal(const Analysis& analysis, const Placement& placement) {
+  const Gpu& home = (placement.home != nullptr ? placement.home : placement.use)->gpu;
+  if (analysis.allows(home.index)) return home.ordinal;
   for (const auto& [ordinal, gpu] : placement.process->records->gpus) {
-    if (is_expected(ordinal)) return ordinal;
+    if (analysis.allows(placement.process->gpu(ordinal).index)) return ordinal;
   }
-  return home;
+  return home.ordinal;
 }
 
-Finding describe(const Job& job, const std::vector<Stray>& strays, const FindOptions& options) {
-  const Stray& first = *std::ranges::min_element(strays, {}, &Stray::severity);
-  const Placement& placement = first.placement;
-  const Process& process = *placement.process;
-  Finding finding{.severity = first.severity};
-  finding.blame_stack(process, first.context().stack);
+Finding describe(const Analysis& analysis, const std::vector<const Placement*>& strays) {
+  const Placement& worst = **std::ranges::min_element(
+      strays, {}, [&](auto* stray) { return weight_of(analysis, *stray)->severity; });
+  const Weight& weight = *weight_of(analysis, worst);
+  const bool is_note = weight.severity == Severity::kNote;
+  Finding finding =
+      finding_of_contexts(analysis.job, strays, worst, is_note ? "Little-used" : "Stray");
+  finding.severity = weight.severity;
   std::set<uint32_t> homes;
-  std::vector<trace::Context> contexts;
   uint64_t held = 0;
-  for (const Stray& stray : strays) {
-    const GpuUse& use = *stray.placement.use;
-    finding.add_process(*stray.placement.process);
-    finding.gpus.insert(use.gpu.index);
-    finding.contexts.push_back(&use);
-    finding.bytes += contexts.emplace_back(stray.context()).bytes.value_or(0);
-    held += use.peak.live_bytes() + use.peak.cached_bytes;
-    if (stray.placement.home != nullptr) homes.insert(stray.placement.home->gpu.index);
-    add_later_uses(stray.placement, finding);
+  for (const Placement* stray : strays) {
+    held += stray->use->peak.live_bytes() + stray->use->peak.cached_bytes;
+    if (stray->home != nullptr) homes.insert(stray->home->gpu.index);
   }
-
-  const std::string gpus = format_numbered("GPU", finding.gpus);
-  const bool is_note = finding.severity == Severity::kNote;
-  finding.summary = fmt::format("{} on {}: {}", is_note ? "Little-used context" : "Stray context",
-                                gpus, describe_cost(contexts));
-  if (job.processes.size() > 1) {
-    finding.summary += fmt::format(" ({})", format_processes(finding.processes));
+  if (analysis.expected_gpus) {
+    finding.say("Only {} expected.", format_numbered("GPU", *analysis.expected_gpus));
   }
-  finding.other_sites_label = "Also uses " + gpus;
-  if (options.expected_gpus) {
-    finding.details.push_back(
-        fmt::format("Only {} expected.", format_numbered("GPU", *options.expected_gpus)));
-  }
-  if (!homes.empty()) {
-    finding.details.push_back(fmt::format(
-        "{} on {}.", finding.processes.size() == 1 ? "This process works" : "These processes work",
-        format_numbered("GPU", homes)));
-  }
-  finding.details.push_back(describe_work(placement));
+  const char* work = finding.processes.size() == 1 ? "This process works" : "These processes work";
+  if (!homes.empty()) finding.say("{} on {}.", work, format_numbered("GPU", homes));
+  finding.details.push_back(describe_work(worst));
   if (held > 0) {
-    finding.details.push_back(fmt::format("Another {} was allocated there.", format_size(held)));
+    finding.say("Another {} was allocated there.", format_size(held));
     finding.figures["allocated_bytes"] = static_cast<double>(held);
   }
-  if (is_note) finding.details.emplace_back(doubt_of(placement.verdict));
-  for (std::string& sentence : explain_context(job, process, first.context())) {
-    finding.details.push_back(std::move(sentence));
-  }
-  const uint16_t wanted = wanted_ordinal(placement, options);
-  finding.fix = wanted == placement.use->gpu.ordinal
+  if (is_note) finding.details.emplace_back(weight.doubt);
+  explain_context(analysis.job, worst, finding);
+  const uint16_t wanted = wanted_ordinal(analysis, worst);
+  finding.fix = wanted == worst.use->gpu.ordinal
                     ? "the process sees none of the expected GPUs: check CUDA_VISIBLE_DEVICES"
-                    : fix_for_context(job, process, first.context(), wanted);
+                    : fix_for_context(analysis.job, *worst.process, context_of(*worst.use), wanted);
   if (is_note) finding.fix = "if it is not meant, " + finding.fix;
   return finding;
 }
 
 }  // namespace
 
-Findings find_stray_contexts(const Analysis& analysis, const FindOptions& options) {
-  const Job& job = analysis.job;
-  std::vector<Stray> strays;
+Findings find_stray_contexts(const Analysis& analysis) {
+  std::vector<const Placement*> strays;
   for (const Placement& placement : analysis.placements) {
-    if (const auto severity = severity_of(placement, options))
-      strays.push_back({placement, *severity});
+    if (weight_of(analysis, placement) != nullptr) strays.push_back(&placement);
   }
-  const auto cause_of = [](const Stray& stray) { return opener_of(stray.placement); };
   Findings findings;
-  for (const std::vector<Stray>& shared : group_by(std::move(strays), cause_of)) {
-    findings.push_back(describe(job, shared, options));
-  }
+  for (const auto& shared : group_by(std::move(strays), opener_of))
+    findings.push_back(describe(analysis, shared));
   return findings;
 }
 

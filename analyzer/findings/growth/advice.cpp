@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "analyzer/base/strings.h"
+#include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
 
@@ -25,17 +25,10 @@ std::string fix_for_leak(const Leak& leak) {
         blame.library);
   }
   if (!is_tensor) {
-    const char* release = lead.totals->memory == Memory::kPooled   ? "cudaFreeAsync"
-                          : contains(blame.api, "Register")        ? "cudaHostUnregister"
-                          : lead.totals->memory == Memory::kPinned ? "cudaFreeHost"
-                          : contains(blame.api, "Array")           ? "cudaFreeArray"
-                          : blame.api == "cuMemCreate"             ? "cuMemUnmap and cuMemRelease"
-                          : blame.api.starts_with("cuMem")         ? "cuMemFree"
-                                                                   : "cudaFree";
     return fmt::format(
         "call {} on every path before the pointer is lost or overwritten, or "
         "allocate once outside the loop",
-        release);
+        release_call_for(lead.totals->memory, blame.api));
   }
   if (leak.kind == Leak::Kind::kWorkspaces) {
     return "PyTorch keeps a cuBLAS workspace for each stream and thread that multiplies matrices. "
@@ -52,14 +45,14 @@ std::string fix_for_leak(const Leak& leak) {
   if (leak.kind == Leak::Kind::kCopies && blame.lines.first != nullptr &&
       blame.lines.first->is_in_cell) {
     return "the notebook keeps what a cell has shown, in Out and _, and its last exception. End "
-           "the "
-           "cell with a semicolon, run %reset -f out, and del the old copy before making the next";
+           "the cell with a semicolon, run %reset -f out, and del the old copy before making the "
+           "next";
   }
   if (leak.kind == Leak::Kind::kCopies) {
     return "drop each copy before the next is made, and find what still refers to it: a variable, "
            "a list of results, an lru_cache, a hook or a caught exception. Call gc.collect() if it "
-           "may be in a cycle. If they are kept on "
-           "purpose, as for an ensemble, move them to the CPU or use --suppress";
+           "may be in a cycle. If they are kept on purpose, as for an ensemble, move them to the "
+           "CPU or use --suppress";
   }
   if (blame.purpose.phase == Phase::kBackward) {
     return "find what keeps these gradients: a hook that stores its argument, retain_grad(), or "

@@ -2,14 +2,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
 #include "analyzer/findings/growth/advice.h"
-#include "analyzer/findings/growth/sawtooth.h"
 
 namespace vramtrace {
 
@@ -22,11 +20,9 @@ using ledger::less_or_zero;
 constexpr double kFarSteps = 1e6;
 constexpr double kFarWindows = 100;
 
-Gpu gpu_of(const Leak& leak) { return leak.process->gpu(leak.device()); }
-
 Severity severity_of(const Leak& leak) {
   if (!leak.is_certain) return Severity::kNote;
-  const double share = ratio(leak.bytes, gpu_of(leak).total_bytes);
+  const double share = ratio(leak.bytes, leak.process->gpu(leak.device()).total_bytes);
   if (leak.ending == Ending::kRanOut)
     return share >= tuning::kCauseShare ? Severity::kError : Severity::kWarning;
   // Copies may be kept on purpose.
@@ -46,26 +42,10 @@ UnitWords words_for(Rate::Unit unit) {
 }
 
 const char* ending_in_words(Ending ending) {
-  switch (ending) {
-    case Ending::kRanOut:
-      return "was still growing when the memory ran out";
-    case Ending::kHeld:
-      return "was still growing at the end";
-    case Ending::kCleanedUp:
-      return "was still growing when the job began to clean up";
-    case Ending::kFreed:
-      return "was then freed";
-    default:
-      return "was still growing when its loop ended";
-  }
-}
-
-// A forecast is good to two digits at best.
-std::string format_forecast(double number, const char* unit) {
-  const double round_to = std::max(1.0, std::pow(10, std::floor(std::log10(number)) - 1));
-  number = std::round(number / round_to) * round_to;
-  if (number >= 1e6) return fmt::format("{:g} million more {}s", number / 1e6, unit);
-  return format_count(to_count(number), fmt::format("more {}", unit));
+  if (ending == Ending::kRanOut) return "was still growing when the memory ran out";
+  if (ending == Ending::kHeld) return "was still growing at the end";
+  if (ending == Ending::kCleanedUp) return "was still growing when the job began to clean up";
+  return ending == Ending::kFreed ? "was then freed" : "was still growing when its loop ended";
 }
 
 // Adds when the GPU will be full. Returns the summary's ending.
@@ -88,9 +68,8 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
   finding.figures["steps_until_full"] = steps_left;
   if (leak.kind == Leak::Kind::kCopies || (steps_left > kFarSteps && windows_left > kFarWindows))
     return {};
-  finding.details.push_back(
-      fmt::format("At this rate the GPU is full after about {}.",
-                  format_forecast(steps_left, words_for(leak.rate.unit).one)));
+  finding.say("At this rate the GPU is full after about {}.",
+              format_forecast(steps_left, words_for(leak.rate.unit).one));
   // A simulated GPU does its work in no time.
   return leak.process->identity().simulated ? "" : ", full in about " + format_duration(full_ns);
 }
@@ -103,25 +82,23 @@ void describe_copies(const Leak& leak, const std::string& where, Finding& findin
   finding.summary = fmt::format("{} still held{}: {}",
                                 format_count(earlier, "earlier copy is", "earlier copies are"),
                                 where, format_size(leak.stale_bytes));
-  finding.details.push_back(
-      fmt::format("This line made {} of about {} {} times, with work in between. Each was still "
-                  "alive when the next was made.",
-                  leak.lead().is_weights() ? "a model" : "a copy",
-                  format_size(leak.stale_bytes / earlier), leak.times));
+  finding.say(
+      "This line made {} of about {} {} times, with work in between. Each was still "
+      "alive when the next was made.",
+      leak.lead().is_weights() ? "a model" : "a copy", format_size(leak.stale_bytes / earlier),
+      leak.times);
   finding.summary += add_forecast(leak, finding);
 }
 
 void describe_rise(const Leak& leak, const std::string& where, Finding& finding) {
   const Trend& lead = leak.lead();
   const UnitWords unit = words_for(leak.rate.unit);
-  finding.details.push_back(
-      fmt::format("It rose by {} over {} and {}, and {}.", format_size(leak.bytes),
-                  format_count(leak.rate.count, unit.one),
-                  format_duration(lead.window().nanoseconds()), ending_in_words(leak.ending)));
+  finding.say("It rose by {} over {} and {}, and {}.", format_size(leak.bytes),
+              format_count(leak.rate.count, unit.one), format_duration(lead.window().nanoseconds()),
+              ending_in_words(leak.ending));
   if (leak.rate.count >= 2 * leak.times) {
-    finding.details.push_back(
-        fmt::format("That is {} every {} {}s.", format_size(leak.bytes / leak.times),
-                    (leak.rate.count + leak.times / 2) / leak.times, unit.one));
+    finding.say("That is {} every {} {}s.", format_size(leak.bytes / leak.times),
+                (leak.rate.count + leak.times / 2) / leak.times, unit.one);
   }
   const bool is_tensor = lead.totals->memory == Memory::kTensor;
   const std::string what = leak.device() == ledger::kHost         ? "Pinned host memory"
@@ -134,22 +111,21 @@ void describe_rise(const Leak& leak, const std::string& where, Finding& finding)
                                 leak.ending >= Ending::kPreparation ? "grew" : "grows",
                                 format_size(to_count(leak.rate.bytes)), unit.each, where, ending);
   if (finding.severity == Severity::kWarning && is_tensor && leak.kind == Leak::Kind::kSteady) {
-    finding.details.emplace_back("A buffer with a fixed limit looks the same until it is full.");
+    finding.say("A buffer with a fixed limit looks the same until it is full.");
   }
 }
 
 // `leaks` are those of several processes or GPUs, at one place.
-Finding describe(const std::vector<const Leak*>& leaks) {
-  const Leak& worst = **std::ranges::min_element(leaks, {}, [](const Leak* leak) {
-    return std::pair(severity_of(*leak), UINT64_MAX - leak->bytes);
+Finding describe(const std::vector<Leak>& leaks) {
+  const Leak& worst = *std::ranges::min_element(leaks, {}, [](const Leak& leak) {
+    return std::pair(severity_of(leak), UINT64_MAX - leak.bytes);
   });
   const Trend& lead = worst.lead();
   Finding finding{.severity = severity_of(worst), .other_sites_label = "Grows with it"};
   finding.blame_stack(*worst.process, lead.totals->stack);
-  for (const Leak* leak : leaks) {
-    finding.add_process(*leak->process);
-    if (leak->device() != ledger::kHost) finding.gpus.insert(gpu_of(*leak).index);
-    finding.bytes += leak->bytes;
+  for (const Leak& leak : leaks) {
+    finding.add_process(*leak.process, leak.device());
+    finding.bytes += leak.bytes;
   }
   finding.add_other_site(lead.blame->model_call);
   for (const Trend& trend : worst.trends) finding.add_other_site(trend.blame->site);
@@ -168,17 +144,14 @@ Finding describe(const std::vector<const Leak*>& leaks) {
 
 }  // namespace
 
-Findings find_growth(const Analysis& analysis, const FindOptions& /*options*/) {
-  std::vector<const Leak*> leaks;
-  leaks.reserve(analysis.leaks.size());
-  for (const Leak& leak : analysis.leaks) leaks.push_back(&leak);
+Findings find_growth(const Analysis& analysis) {
+  const auto place_of = [](const Leak& leak) {
+    return std::tuple(leak.lead().blame->lines, leak.device() == ledger::kHost,
+                      leak.kind == Leak::Kind::kCopies);
+  };
   Findings findings;
-  for (const auto& shared : group_by(std::move(leaks), [](const Leak* leak) {
-         return std::tuple(leak->lead().blame->lines, leak->device() == ledger::kHost,
-                           leak->kind == Leak::Kind::kCopies);
-       })) {
+  for (const auto& shared : group_by(analysis.leaks, place_of))
     findings.push_back(describe(shared));
-  }
   for (Finding& sawtooth : find_sawteeth(analysis.job)) {
     // What survives each collection piles up too, and the collector explains both.
     std::erase_if(findings, [&](const Finding& finding) {
@@ -192,7 +165,7 @@ Findings find_growth(const Analysis& analysis, const FindOptions& /*options*/) {
       analysis.job.processes, [](auto& process) { return !process->gpus.empty(); }));
   for (Finding& finding : findings) {
     if (finding.processes.size() >= users) continue;
-    finding.details.push_back(fmt::format("Only in {}.", format_processes(finding.processes)));
+    finding.say("Only in {}.", format_processes(finding.processes));
   }
   return findings;
 }

@@ -1,5 +1,4 @@
-#include "analyzer/findings/growth/sawtooth.h"
-
+// growth that Python's cycle collector ends again and again.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,7 +7,7 @@
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
-#include "analyzer/findings/per_process.h"
+#include "analyzer/findings/detectors.h"
 
 namespace vramtrace {
 
@@ -21,13 +20,11 @@ using ledger::StackTotals;
 bool leaves_stragglers(const Process& process, const StackTotals& totals) {
   const uint64_t old_age = 2 * totals.largest_loss.amount.blocks;
   if (totals.allocated.blocks < old_age) return false;
-  uint64_t stragglers = 0;
-  for (const ledger::Block& block : process.ledger.live_blocks()) {
-    stragglers += &process.state().stacks[block.totals] == &totals &&
-                          block.number + old_age < totals.allocated.blocks
-                      ? 1
-                      : 0;
-  }
+  const auto is_old = [&](const ledger::Block& block) {
+    return &process.state().stacks[block.totals] == &totals &&
+           block.number + old_age < totals.allocated.blocks;
+  };
+  const uint64_t stragglers = std::ranges::count_if(process.ledger.live_blocks(), is_old);
   return totals.lives.usual() > old_age || stragglers >= tuning::kLoopTurns;
 }
 
@@ -75,11 +72,11 @@ Findings sawteeth_of(const Process& process) {
   finding.figures["collections"] = static_cast<double>(collections);
   finding.summary = fmt::format("Memory climbs by up to {} between runs of Python's collector",
                                 format_size(bytes));
-  finding.details.push_back(
-      fmt::format("It fell {}, by up to {} tensors, while Python was at {}. The collector "
-                  "counts objects, not GPU bytes, so it may come too late.",
-                  format_count(collections, "time"), loss.amount.blocks,
-                  format_place(process.stacks.blame(loss.freeing_stack).site)));
+  finding.say(
+      "It fell {}, by up to {} tensors, while Python was at {}. The collector "
+      "counts objects, not GPU bytes, so it may come too late.",
+      format_count(collections, "time"), loss.amount.blocks,
+      format_place(process.stacks.blame(loss.freeing_stack).site));
   finding.fix =
       "break the reference cycle that holds these tensors, such as an object that keeps its own "
       "bound method, a closure or an exception. "

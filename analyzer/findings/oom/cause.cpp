@@ -27,8 +27,7 @@ uint64_t bytes_needed(const Oom& oom) {
 class Causes {
  public:
   Causes(const Analysis& analysis, const Oom& oom)
-      : job_(analysis.job),
-        leaks_(analysis.leaks),
+      : analysis_(analysis),
         oom_(oom),
         process_(*oom.process),
         failures_(*oom.failures),
@@ -104,9 +103,7 @@ class Causes {
   std::optional<OomCause> other_process() const {
     const bool fits_alone = oom_.own_bytes + needed_ <= capacity_;
     if (oom_.other_bytes == 0) {
-      const bool saw_device =
-          process_.records->failures[failures_.record].device_used_bytes.has_value();
-      if (saw_device || needed_ + 2 * driver_reserve(oom_.gpu()) > oom_.free_bytes()) {
+      if (oom_.saw_device || needed_ + 2 * driver_reserve(oom_.gpu()) > oom_.free_bytes()) {
         return std::nullopt;
       }
       return OomCause{"other-process",
@@ -116,17 +113,14 @@ class Causes {
     if (!fits_alone) return std::nullopt;
     uint64_t of_this_job = 0;
     Sites openers;
-    for (const auto& other : job_.processes) {
+    for (const auto& other : analysis_.job.processes) {
       const auto held = oom_.others_by_pid.find(other->identity().pid);
       if (held == oom_.others_by_pid.end()) continue;
       for (const GpuUse& use : other->gpus) {
         if (other->gpu_key(use.gpu.ordinal) != process_.gpu_key(failures_.device)) continue;
         of_this_job += held->second;
-        if (!use.peak.lines.empty()) {
-          openers.push_back(use.peak.lines.front().blame->site);
-        } else if (use.context != nullptr) {
-          openers.push_back(other->stacks.blame(use.context->stack).site);
-        }
+        const Blame& opener = other->stacks.blame(context_of(use).stack);
+        openers.push_back(use.peak.lines.empty() ? opener.site : use.peak.lines[0].blame->site);
       }
     }
     return OomCause{"other-process", "It would have fitted without the other processes.",
@@ -137,12 +131,11 @@ class Causes {
                     openers};
   }
 
-  bool fits_with_cache() const {
-    return cached_ > 0 && needed_ > oom_.free_bytes() && needed_ <= oom_.free_bytes() + cached_;
-  }
-
   // On a real GPU a request can fail with a little more than its size free.
-  bool cache_would_do() const { return fits_with_cache() || failures_.request <= cached_; }
+  bool cache_would_do() const {
+    const uint64_t free = oom_.free_bytes();
+    return failures_.request <= cached_ || (needed_ > free && needed_ <= free + cached_);
+  }
 
   std::optional<OomCause> held_by_cache() const {
     if (oom_.is_context() || !cache_would_do()) return std::nullopt;
@@ -193,7 +186,7 @@ class Causes {
   std::optional<OomCause> growth() const {
     uint64_t grown = 0;
     const Leak* lead = nullptr;
-    for (const Leak& leak : leaks_) {
+    for (const Leak& leak : analysis_.leaks) {
       if (leak.process != &process_ || leak.ending == Trend::Ending::kPreparation ||
           leak.lead().window().middle() > failures_.last.call_count)
         continue;
@@ -245,9 +238,8 @@ class Causes {
     }
     const Purpose& purpose = process_.stacks.blame(failures_.stack).purpose;
     const bool loads = purpose.phase == Phase::kLoading && purpose.role != Role::kOther;
-    const bool sets_up_optimizer =
-        purpose.role == Role::kOptimizerState ||
-        passes_through(process_.stacks.sites(failures_.stack), Call::kOptimizerSetUp);
+    const bool sets_up_optimizer = purpose.role == Role::kOptimizerState ||
+                                   process_.stacks.calls(failures_.stack, Call::kOptimizerSetUp);
     // Weights or an optimizer's state have fitted once already.
     if (sets_up_optimizer ? failures_.last.step > 1 : loads && failures_.last.model_calls > 0) {
       return "free what the earlier work still holds before this line: drop the last references to "
@@ -265,8 +257,7 @@ class Causes {
            "activation checkpointing, and evaluate under torch.no_grad()";
   }
 
-  const Job& job_;
-  const std::vector<Leak>& leaks_;
+  const Analysis& analysis_;
   const Oom& oom_;
   const Process& process_;
   const ledger::Failures& failures_;

@@ -2,14 +2,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <span>
+#include <ranges>
 
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/groups.h"
+#include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/detectors.h"
-#include "analyzer/findings/merge.h"
 #include "analyzer/findings/oom/cause.h"
 
 namespace vramtrace {
@@ -28,23 +28,17 @@ Severity severity_of(const Oom& oom) {
 
 std::string name_neighbour(const Job& job, const Oom& oom, uint32_t pid) {
   for (const auto& process : job.processes) {
-    if (process->identity().pid != pid ||
-        process->identity().host != oom.process->identity().host) {
-      continue;
-    }
-    return process->label() + " of this job";
+    if (process->identity().pid == pid && process->identity().host == oom.process->identity().host)
+      return process->label() + " of this job";
   }
   return fmt::format("pid {}", pid);
 }
 
 std::string describe_neighbours(const Job& job, const Oom& oom) {
-  std::vector<std::pair<uint64_t, uint32_t>> largest;
-  largest.reserve(oom.others_by_pid.size());
-  for (const auto& [pid, bytes] : oom.others_by_pid) largest.emplace_back(bytes, pid);
-  std::ranges::sort(largest, std::greater());
+  std::multimap<uint64_t, uint32_t, std::greater<>> largest;
+  for (const auto& [pid, bytes] : oom.others_by_pid) largest.emplace(bytes, pid);
   std::string list;
-  for (const auto& [bytes, pid] :
-       std::span(largest).first(std::min(largest.size(), kMaxNeighbours))) {
+  for (const auto& [bytes, pid] : largest | std::views::take(kMaxNeighbours)) {
     list += fmt::format("{} {} ({})", list.empty() ? ":" : ",", name_neighbour(job, oom, pid),
                         format_size(bytes));
   }
@@ -59,25 +53,20 @@ void add_occupants(const Job& job, const Oom& oom, Finding& finding) {
   const std::optional<uint64_t> block = oom.failures->snapshot.largest_free_block;
   const uint64_t direct = held.direct + held.pooled;
   if (oom.own_bytes > 0) {
-    finding.details.push_back(
-        fmt::format("This process held {}: tensors {}, cached {}, direct {}, context and other {}.",
-                    format_size(oom.own_bytes), format_size(held.tensor), format_size(held.idle()),
-                    format_size(direct),
-                    format_size(ledger::less_or_zero(oom.own_bytes, held.live() + held.idle()))));
+    finding.say("This process held {}: tensors {}, cached {}, direct {}, context and other {}.",
+                format_size(oom.own_bytes), format_size(held.tensor), format_size(held.idle()),
+                format_size(direct),
+                format_size(ledger::less_or_zero(oom.own_bytes, held.live() + held.idle())));
   }
   if (oom.other_bytes > 0) finding.details.push_back(describe_neighbours(job, oom));
-  const bool saw_device =
-      oom.process->records->failures[oom.failures->record].device_used_bytes.has_value();
-  finding.details.push_back(fmt::format("{}{} of {} was free.", saw_device ? "" : "At most ",
-                                        format_size(oom.free_bytes()),
-                                        format_size(oom.gpu().total_bytes)));
+  finding.say("{}{} of {} was free.", oom.saw_device ? "" : "At most ",
+              format_size(oom.free_bytes()), format_size(oom.gpu().total_bytes));
   if (block.value_or(0) > 0) {
     const uint64_t lack = ledger::less_or_zero(oom.failures->request, *block);
     const bool is_close =
         oom.is_tensor() && lack > 0 && ratio(lack, *block) < tuning::kSizeTolerance;
-    finding.details.push_back(
-        fmt::format("The largest free block in the cache was {}{}.", format_size(*block),
-                    is_close ? fmt::format(", {} too little", format_size(lack)) : ""));
+    finding.say("The largest free block in the cache was {}{}.", format_size(*block),
+                is_close ? fmt::format(", {} too little", format_size(lack)) : "");
   }
   for (const auto& [name, bytes] : {std::pair("capacity_bytes", oom.gpu().total_bytes),
                                     {"free_bytes", oom.free_bytes()},
@@ -97,32 +86,28 @@ void add_holding_lines(const Oom& oom, Finding& finding) {
   std::erase_if(live, [&](const ledger::Holding& holding) {
     return process.state().stacks[holding.totals].memory == Memory::kCache;
   });
-  std::string list;
-  size_t shown = 0;
+  std::vector<std::string> list;
   for (const AccountLine& line : group_by_line(live, process.state(), process.stacks)) {
-    if (++shown > kMaxHoldingLines ||
-        ratio(line.bytes, oom.gpu().total_bytes + 1) < tuning::kScrapShare)
-      break;
-    list += fmt::format("{}{} ({} in {})", list.empty() ? "" : ", ", format_place(line.blame->site),
-                        format_size(line.bytes), format_count(line.count, "block"));
+    const double share = ratio(line.bytes, oom.gpu().total_bytes + 1);
+    if (list.size() == kMaxHoldingLines || share < tuning::kScrapShare) break;
+    list.push_back(fmt::format("{} ({} in {})", format_place(line.blame->site),
+                               format_size(line.bytes), format_count(line.count, "block")));
     finding.add_other_site(line.blame->site);
   }
-  if (!list.empty()) finding.details.push_back(fmt::format("Most was held by {}.", list));
+  if (!list.empty()) finding.say("Most was held by {}.", join(list, ", "));
 }
 
-std::string describe_outcome(const Oom& oom) {
-  const uint64_t times = oom.failures->count - oom.failures->recovered;
-  switch (oom.outcome) {
-    case Outcome::kFatal:
-      return {};
-    case Outcome::kGaveUp:
-      return "The process exited with 0, but did no more work on a GPU.";
-    case Outcome::kRecurring:
-      return fmt::format("The job went on, but this line failed {} times through the run.", times);
-    case Outcome::kExpected:
-      return "The job caught it and exited with 0, as a test, a probe or a search for a size does.";
-    default:
-      return "The job went on, as after a search for a batch size or an algorithm.";
+void add_outcome(const Oom& oom, Finding& finding) {
+  if (oom.outcome == Outcome::kGaveUp) {
+    finding.say("The process exited with 0, but did no more work on a GPU.");
+  } else if (oom.outcome == Outcome::kRecurring) {
+    finding.say("The job went on, but this line failed {} times through the run.",
+                oom.failures->count - oom.failures->recovered);
+  } else if (oom.outcome == Outcome::kExpected) {
+    finding.say(
+        "The job caught it and exited with 0, as a test, a probe or a search for a size does.");
+  } else if (oom.outcome == Outcome::kSurvived) {
+    finding.say("The job went on, as after a search for a batch size or an algorithm.");
   }
 }
 
@@ -136,8 +121,7 @@ Finding describe(const Analysis& analysis, const std::vector<Oom>& ooms) {
     if (finding.processes.empty() || finding.processes.back() != oom.process) {
       finding.bytes += oom.failures->request;
     }
-    finding.add_process(*oom.process);
-    if (!oom.is_host()) finding.gpus.insert(oom.gpu().index);
+    finding.add_process(*oom.process, oom.failures->device);
   }
   finding.figures["request_bytes"] = static_cast<double>(worst.failures->request);
 
@@ -153,15 +137,13 @@ Finding describe(const Analysis& analysis, const std::vector<Oom>& ooms) {
   finding.details.push_back(std::move(cause.reason));
   if (!worst.is_host()) add_occupants(job, worst, finding);
   add_holding_lines(worst, finding);
-  if (std::string outcome = describe_outcome(worst); !outcome.empty()) {
-    finding.details.push_back(std::move(outcome));
-  }
+  add_outcome(worst, finding);
   return finding;
 }
 
 }  // namespace
 
-Findings find_oom(const Analysis& analysis, const FindOptions& /*options*/) {
+Findings find_oom(const Analysis& analysis) {
   const auto line_of = [](const Oom& oom) {
     return std::pair(oom.process->stacks.blame(oom.failures->stack).lines, oom.is_host());
   };

@@ -6,6 +6,7 @@
 
 #include "analyzer/analyses/roles.h"
 #include "analyzer/base/groups.h"
+#include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/model/hidden_growth.h"
@@ -59,11 +60,7 @@ void write_site(Page& page, const Finding& finding) {
 void write_finding(Page& page, const Finding& finding) {
   page.line("\n{}  {}", paint(finding.severity), paint(Style::kBold, finding.summary));
   write_site(page, finding);
-  std::string details;
-  for (const std::string& sentence : finding.details) {
-    details += fmt::format("{}{}", details.empty() ? "" : " ", sentence);
-  }
-  if (!details.empty()) page.paragraph(details, "  ", "  ");
+  if (!finding.details.empty()) page.paragraph(join(finding.details, " "), "  ", "  ");
   for (const std::string& part : finding.sequel) page.paragraph(part, "  - ", "    ");
   page.some_of(finding.other_sites, kMaxOtherSites, "  ", [&](const Site* site) {
     page.line("  {}: {}", finding.other_sites_label, place_and_source(site));

@@ -1,0 +1,14 @@
+// Python statements that call no CUDA function, and so are on no stack. A finding looks for them
+// only to name a line in its advice.
+#pragma once
+
+#include <string_view>
+
+namespace vramtrace {
+
+// A whole statement, so no `with` and no assignment uses the context manager that it makes.
+bool is_bare_device_statement(std::string_view line);
+bool wraps_in_data_parallel(std::string_view line);
+bool sets_visible_devices(std::string_view line);
+
+}  // namespace vramtrace
