@@ -21,6 +21,7 @@ cuda.cudaSetDevice(rank)
 cuda.cudaMalloc(ctypes.byref(buffer), 32 * MIB)
 
 for step in range(1, 41):
+    ctypes.CDLL(None).vramtrace_step()
     report(step << 40, 4 * MIB, 0, 0, device)
     # Rank 1 fills its first segment.
     for _ in range(int(os.environ["TEMPORARIES"])):

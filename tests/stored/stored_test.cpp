@@ -61,6 +61,13 @@ TEST_P(StoredTrace, NeedsItsCheckpointItsRingAndItsSymbols) {
   EXPECT_EQ(report["warnings"].size(), 1) << report["warnings"];
 }
 
+TEST_P(StoredTrace, CountsMarkedStepsFromFormat2On) {
+  for (const json& process : report["processes"]) {
+    const json& loop = process["loop"];
+    EXPECT_EQ(loop.is_null() ? json() : loop["steps"], GetParam() > 1 ? json(40) : json());
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(EveryVersion, StoredTrace, testing::Range(1U, format::kVersion + 1),
                          testing::PrintToStringParamName());
 
