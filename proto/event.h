@@ -53,6 +53,8 @@ enum class Mark : uint8_t {
   kStep = 3,   // The job says that it has done a step.
   kScope = 4,  // The job enters a part of its work, whose name is the string `amount`.
   kScopeEnd = 5,
+  // The kModelCall before this came from a method, such as encode(), of the model at `address`.
+  kModelUse = 6,
 };
 
 // How the calling thread was running.

@@ -17,7 +17,7 @@ using Kind = Leak::Kind;
 using Unit = Rate::Unit;
 
 // The first generation also has the workspaces, and the last may be cut short or still in use.
-Rate rate_of(const Trend& trend) {
+Rate rate_of(const Trend& trend, const ledger::Moment& now = {}) {
   const std::vector<Generation>& all = trend.generations;
   std::set<uint32_t> steps;
   for (const Generation& generation : all) steps.insert(generation.birth.step);
@@ -42,23 +42,27 @@ Rate rate_of(const Trend& trend) {
                                                 : generation.birth.pass;
     bytes_by_turn[turn] += generation.bytes;
   }
+  const uint64_t span = bytes_by_turn.rbegin()->first - bytes_by_turn.begin()->first;
+  // The newest may only be the running step's, which need not be one that keeps anything.
+  if (bytes_by_turn.size() > tuning::kLoopTurns && !trend.is_rebuilt)
+    bytes_by_turn.erase(--bytes_by_turn.end());
   const uint64_t last = bytes_by_turn.rbegin()->first;
-  const uint64_t span = last - bytes_by_turn.begin()->first;
-  const bool counts_last = all.back().blocks > 0;
-  const uint64_t period =
-      trend.is_rebuilt ? 1 : std::llround(ratio(span, bytes_by_turn.size() - 1));
   bytes_by_turn.erase(last);
   if (bytes_by_turn.size() > 2) bytes_by_turn.erase(bytes_by_turn.begin());
   if (bytes_by_turn.empty()) return {Unit::kTime, ratio(trend.bytes, all.size()), all.size()};
   uint64_t bytes = 0;
   for (const auto& [turn, kept] : bytes_by_turn) bytes += kept;
-  return {unit, ratio(bytes, last - bytes_by_turn.begin()->first),
-          span + (counts_last ? period : 0)};
+  const uint64_t turns = last - bytes_by_turn.begin()->first;
+  const uint64_t period = trend.is_rebuilt ? 1 : std::llround(ratio(turns, bytes_by_turn.size()));
+  const uint64_t most = unit != Unit::kStep ? UINT64_MAX : by_step ? now.step : now.pass;
+  return {unit, ratio(bytes, turns),
+          std::min(span + (all.back().blocks > 0 ? period : 0), std::max(most, span + 1)), period};
 }
 
 uint64_t times_of(const Trend& trend) {
   if (!trend.is_rebuilt) return trend.generations.size();
-  return trend.has_marks ? trend.window().turns() + 1 : rate_of(trend).count;
+  if (!trend.has_marks) return rate_of(trend).count;
+  return std::min(trend.window().turns() + 1, trend.totals->allocated.blocks);
 }
 
 bool are_alike(uint64_t one, uint64_t other) {
@@ -120,7 +124,8 @@ class LeakFinder {
     taken_[&lead - trends_.data()] = true;
     for (size_t at = 0; at < trends_.size(); ++at) {
       const Trend& other = trends_[at];
-      if (taken_[at] || other.totals->device != lead.totals->device || !belongs(other) ||
+      if (taken_[at] || other.totals->device != lead.totals->device ||
+          (other.is_routine && !lead.was_dropped) || !belongs(other) ||
           ratio(std::max(own_bytes, lead.bytes), other.bytes) < tuning::kLargeShare) {
         continue;
       }
@@ -167,7 +172,7 @@ class LeakFinder {
   bool judge(Leak& leak) const {
     const Trend& lead = leak.lead();
     leak.times = times_of(lead);
-    leak.rate = rate_of(lead);
+    leak.rate = rate_of(lead, process_.state().now);
     for (const Trend& trend : leak.trends) {
       leak.bytes += trend.bytes;
       leak.stale_bytes += trend.bytes - std::min(trend.bytes, trend.generations.back().bytes);
@@ -176,9 +181,13 @@ class LeakFinder {
         leak.rate.bytes +=
             rate.unit == leak.rate.unit ? rate.bytes : ratio(trend.bytes, leak.rate.count);
     }
-    // Nobody collects graphs on purpose.
-    if (leak.kind == Kind::kGraphs && leak.ending == Ending::kPreparation)
+    // Nobody collects graphs on purpose. But a model that is never trained may build none.
+    const bool is_in_vain = lead.was_dropped && process_.state().now.step > 0;
+    if (leak.kind == Kind::kGraphs && (is_in_vain || leak.ending == Ending::kPreparation)) {
       leak.ending = Ending::kLoopEnded;
+    } else if (lead.is_routine) {
+      return false;
+    }
     const bool ran_out = leak.ending == Ending::kRanOut;
     const bool filled_the_gpu =
         ran_out &&

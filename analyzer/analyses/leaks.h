@@ -17,7 +17,8 @@ struct Rate {
 
   Unit unit = Unit::kStep;
   double bytes = 0;
-  uint64_t count = 0;  // Of those units, over the whole leak.
+  uint64_t count = 0;   // Of those units, over the whole leak.
+  uint64_t period = 1;  // It keeps something in one unit of this many.
 };
 
 struct Leak {

@@ -42,8 +42,8 @@ class Sorter {
       all_.push_back({.fate = fate, .death = death != nullptr ? *death : ledger::FreedBlock()});
     Survivors& survivors = all_[known->second];
     survivors.blocks.push_back(block);
-    survivors.usual_life =
-        std::max(survivors.usual_life, death != nullptr ? death->usual_life : totals.lives.usual());
+    uint32_t& usual_life = survivors.usual_lives[block.totals];
+    usual_life = std::max(usual_life, death != nullptr ? death->usual_life : totals.lives.usual());
     survivors.has_freed_others |= fate != Fate::kFreedEarlier && totals.lives.freed > 0;
   }
 

@@ -2,6 +2,7 @@
 // They come from the ledger alone, so the size cap does not change them.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -22,8 +23,8 @@ struct Survivors {
   const ledger::StackTotals* totals = nullptr;  // Of the newest.
   const Blame* blame = nullptr;
   Fate fate = Fate::kHeld;
-  ledger::FreedBlock death;  // Of one of them, unless they are held.
-  uint32_t usual_life = 0;   // Of the stack's other blocks. See ledger::Lives.
+  ledger::FreedBlock death;                  // Of one of them, unless they are held.
+  std::map<uint32_t, uint32_t> usual_lives;  // Of each stack's other blocks. See ledger::Lives.
   bool has_freed_others = false;
   std::vector<ledger::Block> blocks;  // Oldest first.
 };

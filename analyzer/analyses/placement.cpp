@@ -127,7 +127,7 @@ class PlacementJudge {
   }
 
   bool is_too_early(const Placement& placement) const {
-    if (process_.has_succeeded()) return false;
+    if (process_.has_succeeded() || process_.state().finished_steps >= kMany) return false;
     // The rest of a model that is split over two GPUs waits there for the first step to reach it.
     const bool blocks_wait = placement.use->peak.live_bytes() > 0;
     return home_.workload.total < (blocks_wait ? kCallsOfLargeStep : kCallsOfRealWork);

@@ -107,8 +107,8 @@ const char* kind_of(const Event& event) {
   static constexpr std::array kMemories = {"tensor", "cache", "direct", "pooled", "pinned"};
   static constexpr std::array kWorks = {"kernel", "graph", "copy", "memset", "sync", "touch"};
   static constexpr std::array kMetrics = {"process_bytes", "device_bytes", "utilisation"};
-  static constexpr std::array kMarks = {"backward", "backward_end", "model_call",
-                                        "step",     "scope",        "scope_end"};
+  static constexpr std::array kMarks = {"backward", "backward_end", "model_call", "step",
+                                        "scope",    "scope_end",    "model_use"};
   const auto pick = [&](const auto& names) {
     return event.detail < names.size() ? names[event.detail] : "unknown";
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/frameworks/calls.h"
@@ -44,7 +45,10 @@ class TrendFinder {
     add_failed_generation(trend);
     if (trend.generations.size() < 2) return std::nullopt;
     const Generation& median = trend.generations[(trend.generations.size() - 1) / 2];
-    const uint64_t age = less_or_zero(survivors.blocks.back().number, median.number);
+    const auto newest = std::ranges::find(survivors.blocks.rbegin(), survivors.blocks.rend(),
+                                          median.totals, &Block::totals);
+    const uint64_t age = less_or_zero(newest->number, median.number);
+    const uint32_t usual_life = survivors.usual_lives.at(median.totals);
     trend.follows_failure = std::ranges::any_of(ooms_, [&](const Oom& oom) {
       const uint64_t time_ns = oom.failures->first.time_ns;
       return oom.failures->device == trend.totals->device &&
@@ -54,11 +58,9 @@ class TrendFinder {
     // A model that is replaced only once the next is built must fit twice, and so must a retry.
     const bool fits_twice =
         failure_on(trend) != nullptr && (trend.is_weights() || trend.follows_failure);
-    if (survivors.usual_life > 0 && ratio(age, survivors.usual_life) <= tuning::kOutlives &&
-        !fits_twice) {
-      return std::nullopt;
-    }
-    return trend;
+    trend.is_routine = usual_life > 0 && ratio(age, usual_life) <= tuning::kOutlives && !fits_twice;
+    trend.was_dropped = was_dropped(survivors, trend);
+    return trend.is_routine && !trend.was_dropped ? std::nullopt : std::optional(trend);
   }
 
   // Returns false when the trend had stopped by itself, or was never a loop.
@@ -96,7 +98,7 @@ class TrendFinder {
     }
     const bool model_follows = !trend.has_marks && end.model_calls > window.last.model_calls &&
                                trend.blame->purpose.phase == Phase::kNone;
-    if (model_follows ||
+    if (model_follows || (!trains && failure == nullptr && was_used(trend)) ||
         (tail > patience && ratio(tail, window.calls() + 1) > tuning::kPhaseShare)) {
       trend.ending = trains || !may_prepare(trend, end) ? Ending::kLoopEnded : Ending::kPreparation;
     }
@@ -107,6 +109,16 @@ class TrendFinder {
  private:
   const ledger::Failures* failure_on(const Trend& trend) const {
     return last_failure_on(ooms_, trend.totals->device);
+  }
+
+  // A rollout or a run of micro-batches goes with the next step. An evaluation's graphs go at once,
+  // or when the next evaluation begins.
+  bool was_dropped(const Survivors& survivors, const Trend& trend) const {
+    const uint64_t steps = less_or_zero(survivors.death.step, trend.window().first.step);
+    return survivors.fate != Fate::kHeld && process_.format_version > 1 &&
+           (trend.totals->flags & kNoGradients) == 0 && trend.window().steps() == 0 &&
+           trend.window().passes() + 1 >= tuning::kMany &&
+           (steps == 0 || steps >= tuning::kLoopTurns) && !survivors.death.by_collector;
   }
 
   // Layers are loaded one after another too, but with no work between them.
@@ -217,12 +229,20 @@ class TrendFinder {
     const uint64_t middle = trend.generations[trend.generations.size() / 2].bytes;
     const bool sweeps_sizes =
         std::min(ratio(middle, smallest + 1), ratio(largest, middle + 1)) > tuning::kOutlives;
-    return window.passes() == 0 || end.step > window.last.step || sweeps_sizes ||
-           process_.has_activity([&](const Activity& later) {
-             return later.totals != nullptr && later.first.call_count > window.last.call_count &&
-                    later.count < tuning::kLoopTurns && later.totals->max_bytes * 2 > trend.bytes &&
-                    later.totals->max_bytes <= 2 * trend.bytes;
-           });
+    return window.passes() == 0 || end.step > window.last.step || sweeps_sizes || was_used(trend);
+  }
+
+  // A later line joined the generations into one tensor, or ran once for each.
+  bool was_used(const Trend& trend) const {
+    const uint64_t times = trend.generations.size();
+    return times >= tuning::kOften && process_.has_activity([&](const Activity& later) {
+      if (later.totals == nullptr || later.first.call_count <= trend.window().last.call_count)
+        return false;
+      const uint64_t bytes = later.totals->max_bytes;
+      const bool joins =
+          later.count < tuning::kLoopTurns && bytes * 2 > trend.bytes && bytes <= 2 * trend.bytes;
+      return joins || (later.count >= times && later.count % times <= 1);
+    });
   }
 
   const Process& process_;
@@ -252,12 +272,16 @@ std::vector<Trend> trends_of(const Process& process, std::span<const Oom> ooms) 
   std::vector<std::pair<Trend, const Survivors*>> found;
   // For each stack: its newest blocks, and the bytes of those that are merely old.
   std::vector<std::pair<const Survivors*, uint64_t>> by_stack(process.state().stacks.size());
+  const ledger::StackTotals* last_dropped = nullptr;
   for (const Survivors& survivors : all) {
     auto& [newest, old_bytes] = by_stack[survivors.blocks.back().totals];
     if (newest == nullptr || survivors.blocks.back().number > newest->blocks.back().number)
       newest = &survivors;
     if (auto trend = finder.outliving(survivors)) {
-      old_bytes += trend->bytes - trend->generations.back().bytes;
+      if (!trend->is_routine) old_bytes += trend->bytes - trend->generations.back().bytes;
+      // One evaluation speaks for all.
+      if (trend->was_dropped && std::exchange(last_dropped, trend->totals) == trend->totals)
+        continue;
       found.emplace_back(std::move(*trend), &survivors);
     }
   }
@@ -269,7 +293,8 @@ std::vector<Trend> trends_of(const Process& process, std::span<const Oom> ooms) 
   std::ranges::stable_sort(found, std::greater(), [](auto& one) { return one.first.bytes; });
   std::vector<Trend> trends;
   for (auto& [trend, survivors] : std::span(found).first(std::min(found.size(), kMaxTrends))) {
-    if (finder.add_ending(trend, survivors)) trends.push_back(std::move(trend));
+    trend.is_routine |= !finder.add_ending(trend, survivors);
+    if (!trend.is_routine || trend.was_dropped) trends.push_back(std::move(trend));
   }
   return trends;
 }

@@ -43,6 +43,8 @@ struct Trend {
   bool has_marks = true;    // Without them, each call of the line is a generation.
   bool is_rebuilt = false;  // Its blocks are replaced by ever larger ones.
   bool has_freed_others = false;
+  bool was_dropped = false;      // Made with gradients on, and freed with no backward() of its own.
+  bool is_routine = false;       // It comes and goes, which is a fault only in a dropped graph.
   bool follows_failure = false;  // The generation before the last ran out of memory.
   Ending ending = Ending::kHeld;
 };

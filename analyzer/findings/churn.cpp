@@ -106,10 +106,11 @@ std::optional<Finding> find_releases(const Process& process, const Calls& frees)
 }
 
 // A tensor that is rebuilt larger at each step fills the cache with its old blocks.
-bool is_explained(const Analysis& analysis, const Process& process, uint16_t device) {
+bool is_explained(const Analysis& analysis, const Process& process,
+                  const ledger::Failures& failures) {
   return std::ranges::any_of(analysis.leaks, [&](const Leak& leak) {
-    return leak.process == &process && leak.device() == device && leak.is_certain &&
-           leak.lead().is_rebuilt;
+    return leak.process == &process && leak.device() == failures.device && leak.lead().is_rebuilt &&
+           leak.bytes * 2 >= failures.request;
   });
 }
 
@@ -118,10 +119,9 @@ Findings churn_of(const Analysis& analysis, const Process& process) {
   std::set<const Site*> retrying;
   for (const ledger::Failures& failures : process.state().failures) {
     if (failures.recovered == 0) continue;
-    findings.push_back(describe_retries(process, failures));
-    if (is_explained(analysis, process, failures.device))
-      findings.back().severity = Severity::kNote;
-    retrying.insert(findings.back().blame.lines.first);
+    retrying.insert(process.stacks.blame(failures.stack).lines.first);
+    if (!is_explained(analysis, process, failures))
+      findings.push_back(describe_retries(process, failures));
   }
   for (const Calls& frees : process.state().calls) {
     // What cudaFreeAsync frees stays in its pool.

@@ -74,6 +74,7 @@ std::string fix_of_roots(std::vector<const Finding*> roots) {
   std::string fix;
   for (const auto& alike : group_by(std::move(roots), [](auto* root) { return root->fix; })) {
     std::vector<std::string> places;
+    places.reserve(alike.size());
     for (const Finding* root : alike) places.push_back(format_place(place_to_change(*root)));
     fix += fmt::format("{} {}, {}", fix.empty() ? "at" : ". At", join(places, " and "),
                        alike.front()->fix);

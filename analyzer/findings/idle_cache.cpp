@@ -218,7 +218,7 @@ Findings find_idle_caches(const Analysis& analysis) {
   // What a line leaks, or keeps outgrowing, explains the cache that it makes grow.
   std::erase_if(findings, [&](const Finding& finding) {
     return std::ranges::any_of(analysis.leaks, [&](const Leak& leak) {
-      return leak.is_certain && leak.device() != ledger::kHost &&
+      return (leak.is_certain || leak.lead().is_rebuilt) && leak.device() != ledger::kHost &&
              (leak.lead().blame->lines == finding.blame.lines ||
               std::ranges::count(finding.other_sites, leak.lead().blame->site) > 0);
     });

@@ -3,6 +3,7 @@
 // next.
 #include "preload/frameworks/models.h"
 
+#include <array>
 #include <atomic>
 #include <string_view>
 #include <utility>
@@ -29,13 +30,19 @@ bool has_call(LiveFrame frame) {
   return static_cast<bool>(frame);
 }
 
-const void* outermost_model() {
-  const void* model = nullptr;
+LiveFrame outermost_call() {
+  LiveFrame call;
   for (LiveFrame frame = LiveFrame::innermost(); frame; frame = frame.caller()) {
     const std::string_view function = frame.function();
-    if (function == kCall || function == kWrapper) model = frame.first_argument();
+    if (function == kCall || function == kWrapper) call = frame;
   }
-  return model;
+  return call;
+}
+
+// Where an object is, if it was lately called as a model. These pointers are only ever compared.
+std::atomic<const void*>& slot_of(const void* object) {
+  static constinit std::array<std::atomic<const void*>, 1021> models = {};
+  return models[reinterpret_cast<uintptr_t>(object) % models.size()];
 }
 
 // Inside an operator it always reads as off.
@@ -76,7 +83,8 @@ bool is_in_model() { return this_thread.serves_model || has_call(LiveFrame::inne
 
 void mark_model_call() {
   const StackId call = std::exchange(this_thread.model_call, 0);
-  const void* model = call != 0 ? outermost_model() : nullptr;
+  const LiveFrame frame = call != 0 ? outermost_call() : LiveFrame();
+  const void* model = frame ? frame.first_argument() : nullptr;
   if (model == nullptr) return;
   trace::write({.address = reinterpret_cast<uintptr_t>(model),
                 .amount = stack_table::string_id(python::class_of(model)),
@@ -84,6 +92,15 @@ void mark_model_call() {
                 .op = Op::kMark,
                 .detail = detail_of(Mark::kModelCall),
                 .flags = this_thread.model_flags});
+  slot_of(model).store(model, std::memory_order_relaxed);
+  const LiveFrame caller = frame.caller();
+  const void* owner = caller ? caller.first_argument() : nullptr;
+  if (owner == nullptr || owner == model || slot_of(owner).load(std::memory_order_relaxed) != owner)
+    return;
+  trace::write({.address = reinterpret_cast<uintptr_t>(owner),
+                .stack = call,
+                .op = Op::kMark,
+                .detail = detail_of(Mark::kModelUse)});
 }
 
 uint64_t gradient_flag() {

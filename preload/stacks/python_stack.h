@@ -43,20 +43,22 @@ std::vector<Frame> read_frames();
 // One of the calling thread's frames, read in place.
 class LiveFrame {
  public:
+  LiveFrame() = default;
   static LiveFrame innermost();
   explicit operator bool() const { return frame_ != nullptr; }
   LiveFrame caller() const;
 
   // Without its class. Empty unless it is ASCII.
   std::string_view function() const;
-  // For a method, `self`. The function must have an argument, and no closure may share it.
+  // For a method, `self`. If the function has no argument, or a closure shares it, this is whatever
+  // the frame's first slot holds, and must not be followed.
   const void* first_argument() const;
 
  private:
   LiveFrame(const Interpreter* python, const void* frame) : python_(python), frame_(frame) {}
 
-  const Interpreter* python_;
-  const void* frame_;
+  const Interpreter* python_ = nullptr;
+  const void* frame_ = nullptr;
 };
 
 const char* class_of(const void* object);

@@ -199,7 +199,7 @@ void Ledger::release(BlockEntry* block, const Event& free) {
   if (totals.memory != Memory::kCache && freed.size() < ledger::kMaxBlocks) {
     freed.push_back({block->block(), state_.now.time_ns, state_.now.call_count, free.stack,
                      totals.lives.usual(), (free.flags & kCollecting) != 0,
-                     state_.shutdown_ns.has_value()});
+                     state_.shutdown_ns.has_value(), state_.now.step});
   }
   blocks_.erase(block);
 }

@@ -358,10 +358,11 @@ struct FreedBlock {
   uint32_t usual_life = 0;  // Of its stack's blocks, before this release.
   bool by_collector = false;
   bool after_shutdown = false;
+  uint32_t step = 0;
 
   static auto fields(auto& s) {
     return std::tie(s.block, s.time_ns, s.call_count, s.freeing_stack, s.usual_life, s.by_collector,
-                    s.after_shutdown);
+                    s.after_shutdown, s.step);
   }
 };
 

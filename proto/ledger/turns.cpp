@@ -62,6 +62,10 @@ uint32_t add_mark(State& state, const Event& mark) {
   if (mark.mark() == Mark::kBackward && !state.job_marks_steps) {
     return begin(state.steps, reach(state.steps.markers, mark.stack), now.step, now.time_ns);
   }
+  if (mark.mark() == Mark::kModelUse) {
+    const auto used = std::ranges::find(state.models, mark.address, &Model::address);
+    if (used != state.models.end()) used->last = now;
+  }
   if (mark.mark() != Mark::kModelCall) return 0;
   const uint32_t passes =
       begin(state.passes, reach(state.passes.markers, mark.address), now.pass, now.time_ns);

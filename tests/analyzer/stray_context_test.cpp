@@ -127,6 +127,14 @@ TEST_F(StrayContext, ARunThatDiedEarlyIsANote) {
   EXPECT_THAT(strays(Ending::kCrash), ElementsAre("note 10"));
 }
 
+TEST_F(StrayContext, ARunThatFinishedManyStepsDidNotDieEarly) {
+  open_context(0, line(10));
+  allocate(line(10), kMiB);
+  train(100);
+  for (int step = 0; step < 20; ++step) add({.op = Op::kMark, .detail = detail_of(Mark::kStep)});
+  EXPECT_THAT(strays(Ending::kCrash), ElementsAre("error 10"));
+}
+
 TEST_F(StrayContext, ARunThatWasKilledInItsLoopIsStillJudged) {
   open_context(0, line(10));
   train(100);

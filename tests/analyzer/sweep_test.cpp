@@ -172,7 +172,7 @@ TEST_P(Sweep, GivesOneVerdict) {
     EXPECT_EQ(findings[0].blame.lines.first->line, 10);
     EXPECT_THAT(findings[0].fix, HasSubstr(scenario.fix));
     if (!scenario.has_rate) continue;
-    EXPECT_NEAR(findings[0].figures.at("bytes_per_step"), bytes, bytes / 20);
+    EXPECT_NEAR(findings[0].figures.at("bytes_per_step"), bytes, bytes / 20.0);
     EXPECT_EQ(findings[0].figures.at("steps"), steps);
   }
 }

@@ -34,7 +34,9 @@ class ManualTorchSessions(ScratchTest):
         shutil.copytree(SOURCE / "samples", self.here / "samples")
         path = f"{VRAMTRACE.parent}:{Path(os.environ['TORCH_PYTHON']).parent}:/usr/bin:/bin"
         for page in PAGES:
-            for program in re.finditer(r"^```python\n(# (\S+\.py)\n.*?)^```", page.read_text(), re.M | re.S):
+            for program in re.finditer(
+                r"^```python\n(# (\S+\.py)\n.*?)^```", page.read_text(), re.M | re.S
+            ):
                 (self.here / program[2]).write_text(program[1])
         commands = [shown for page in PAGES for shown in shown_commands(page)]
         self.assertGreater(len(commands), 1)

@@ -75,7 +75,7 @@ Sample read_sample(const fs::path& file) {
     if (line == R"(""")" || line.starts_with("#include")) break;  // The opening comment has ended.
     if (line.starts_with("// ")) line.erase(0, 3);
     if (const auto status = after(line, "it exits with ")) sample.status = std::stoi(*status);
-        if (!line.starts_with("    ")) continue;
+    if (!line.starts_with("    ")) continue;
     if (!continued) sample.commands.emplace_back();
     continued = line.ends_with('\\');
     sample.commands.back() += continued ? line + '\n' : line;
@@ -83,7 +83,8 @@ Sample read_sample(const fs::path& file) {
   if (sample.commands.empty()) throw std::runtime_error(file.string() + " shows no command");
   read_marks(file, sample.marks);
   for (const std::string& line : split(read_file(file), '\n')) {
-    if (line.starts_with("# fix: ") || line.starts_with("// fix: ")) sample.fixes.push_back(*after(line, "fix: "));
+    if (line.starts_with("# fix: ") || line.starts_with("// fix: "))
+      sample.fixes.push_back(*after(line, "fix: "));
   }
   return sample;
 }

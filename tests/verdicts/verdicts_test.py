@@ -98,6 +98,38 @@ class TorchCauses(JobTest):
         """)
         self.assertEqual([finding["site"]["line"] for finding in self.problems()], [5])
 
+    def test_a_periodic_leak_has_its_rate_whichever_step_is_the_last(self):
+        for steps in 51, 52, 55:
+            job = f"""
+                model, kept = nn.Linear(64, 2560).cuda(), []
+                for step in range({steps}):
+                    output = model(torch.randn(1024, 64, device="cuda"))
+                    output.sum().backward()
+                    if step % 5 == 0:
+                        kept.append(output.detach())
+            """
+            text = self.record(job, trace=str(steps)).stderr
+            self.assertIn("That is 10.0 MiB every 5 steps", " ".join(text.split()))
+            (finding,) = self.report(str(steps))["findings"]
+            self.assertEqual(finding["figures"]["steps"], steps)
+            self.assertAlmostEqual(finding["figures"]["bytes_per_step"] / MIB, 2, delta=0.05)
+
+    def test_models_that_graphs_keep_are_copies_though_some_buffers_go(self):
+        self.record("""
+            def fold():
+                blocks = [nn.Sequential(nn.Linear(2048, 2048), nn.BatchNorm1d(2048)) for _ in "abc"]
+                model = nn.Sequential(*blocks, nn.Linear(2048, 1)).cuda()
+                for step in range(3):
+                    model(torch.randn(8, 2048, device="cuda")).sum().backward()
+                return model(torch.randn(8, 2048, device="cuda")).mean()
+            scores = []
+            for k in range(4):
+                scores.append(fold())
+        """)
+        (finding,) = self.problems()
+        self.assertEqual((finding["cause"], finding["site"]["line"]), ("copies", 4))
+        self.assertEqual(finding["figures"]["copies"], 4)
+
 
 class TorchRerunCells(JobTest):
     python = CACHE / "notebook/bin/python"
@@ -169,7 +201,8 @@ class TorchHeadlines(JobTest):
         link = """
             import importlib.util, os
             os.mkdir("checkout")
-            os.symlink(importlib.util.find_spec("torch").submodule_search_locations[0], "checkout/torch")
+            (folder,) = importlib.util.find_spec("torch").submodule_search_locations
+            os.symlink(folder, "checkout/torch")
         """
         self.command(self.python, "-c", textwrap.dedent(link))
         self.environment["PYTHONPATH"] += f":{self.here / 'checkout'}"
@@ -195,7 +228,8 @@ class TorchMarks(JobTest):
             "[nn.Identity()(0) for image in range(5)]; layers[0](x)",
             f"layers[0](x).sum().backward()\n{' ' * 16}layers[1](x).sum().backward()",
             "checkpoint(nn.Sequential(*layers), x, use_reentrant=True).sum().backward()",
-            "sum(torch.autograd.grad(x[i] ** 3, x, create_graph=True)[0] for i in (0, 1))[0].backward()",
+            "sum(torch.autograd.grad(x[i] ** 3, x, create_graph=True)[0] for i in (0, 1))"
+            "[0].backward()",
             "[layers[0](x).sum().backward() for _ in range(4)]; ctypes.CDLL(None).vramtrace_step()",
         ]
         for number, loop in enumerate(loops):
@@ -211,7 +245,9 @@ class TorchMarks(JobTest):
             model(torch.ones(8).cuda()).sum().backward()
             api.vramtrace_scope_end()
         """)
-        rows = csv.DictReader(io.StringIO(self.text("export", "trace", "--format", "csv", "-o", "-")))
+        rows = csv.DictReader(
+            io.StringIO(self.text("export", "trace", "--format", "csv", "-o", "-"))
+        )
         marks = [f"{row['kind']} {row['line']}" for row in rows if row["event"] == "mark"]
         self.assertEqual(
             marks, ["scope 4", "model_call 5", "backward 5", "backward_end 5", "scope_end 6"]
@@ -237,7 +273,8 @@ class ShardedTest(JobTest):
 class TorchRoles(ShardedTest):
     def expect_shards(self, wrap):
         roles = self.train(
-            f"from torch.distributed import fsdp; {wrap}; adam = torch.optim.Adam(model.parameters())",
+            f"from torch.distributed import fsdp; {wrap}; "
+            "adam = torch.optim.Adam(model.parameters())",
             "adam.zero_grad(); model(torch.ones(8, 2048).cuda()).sum().backward(); adam.step()",
         )
         expected = {"parameters": 128, "gradients": 128, "optimizer_state": 256, "other": 0}
@@ -280,7 +317,8 @@ class Libraries(ShardedTest):
         config["zero_optimization"] = {"stage": stage, "reduce_bucket_size": 1000}
         adam = "torch.optim.Adam(model.parameters())"
         roles = self.train(
-            f"import deepspeed; model = deepspeed.initialize(None, model, {adam}, config={config})[0]",
+            "import deepspeed; "
+            f"model = deepspeed.initialize(None, model, {adam}, config={config})[0]",
             "model.backward(model(torch.ones(8, 2048).bfloat16().cuda()).sum()); model.step()",
         )
         self.assertEqual(roles["other"], 0)

@@ -62,6 +62,10 @@ std::string fix_for_leak(const Leak& leak) {
     return "one tensor is rebuilt larger at each step, as by torch.cat. Keep its parts on the CPU "
            "(.cpu()), or drop the old ones";
   }
+  if (blame.purpose.phase == Phase::kForward && (lead.totals->flags & kNoGradients) != 0) {
+    return "find what keeps this call's result: a list, a dict or a hook. Keep output.cpu() "
+           "instead, or only the figures that you need. A slice keeps all of its tensor";
+  }
   if (blame.purpose.phase == Phase::kForward) {
     return "find what keeps this call's result or the loss made from it: a list, a running total "
            "or a hook. Keep loss.item() or output.detach().cpu() instead, and evaluate under "

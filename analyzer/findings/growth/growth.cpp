@@ -59,7 +59,8 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
   const auto sampled = leak.process->state().devices[leak.device()].device_bytes;
   const uint64_t used =
       less_or_zero(std::max(use->peak.total_bytes(), sampled.value_or(0)), use->peak.cached_bytes);
-  const uint64_t room = less_or_zero(use->gpu.total_bytes, used);
+  // A tensor that is rebuilt must fit twice.
+  const uint64_t room = less_or_zero(use->gpu.total_bytes, used) / (leak.lead().is_rebuilt ? 2 : 1);
   const double windows_left = ratio(room, leak.bytes);
   const uint64_t full_ns =
       to_count(windows_left * static_cast<double>(leak.lead().window().nanoseconds()));
@@ -96,10 +97,12 @@ void describe_rise(const Leak& leak, const std::string& where, Finding& finding)
   finding.say("It rose by {} over {} and {}, and {}.", format_size(leak.bytes),
               format_count(leak.rate.count, unit.one), format_duration(lead.window().nanoseconds()),
               ending_in_words(leak.ending));
-  if (leak.rate.count >= 2 * leak.times) {
-    finding.say("That is {} every {} {}s.", format_size(leak.bytes / leak.times),
-                (leak.rate.count + leak.times / 2) / leak.times, unit.one);
+  if (const uint64_t period = leak.rate.period; period > 1) {
+    const double bytes = leak.rate.bytes * static_cast<double>(period);
+    finding.say("That is {} every {} {}s.", format_size(to_count(bytes)), period, unit.one);
   }
+  if (leak.kind == Leak::Kind::kGraphs && lead.was_dropped)
+    finding.say("Gradients were on, and no backward() followed.");
   const bool is_tensor = lead.totals->memory == Memory::kTensor;
   const std::string what = leak.device() == ledger::kHost         ? "Pinned host memory"
                            : leak.kind == Leak::Kind::kWorkspaces ? "Memory for cuBLAS's workspaces"
