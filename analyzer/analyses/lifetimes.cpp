@@ -28,16 +28,14 @@ class Sorter {
       if (block.birth.time_ns > end_ns || (death != nullptr && death->time_ns <= end_ns)) return;
     }
     const Blame& blame = process_.stacks.blame(totals.stack);
-    const bool is_weight =
-        blame.purpose.role == Role::kParameters && blame.purpose.phase == Phase::kLoading;
+    const bool is_weight = blame.purpose.is_weights();
     // The newest model goes with its function, while something else keeps the older ones.
     if (failure != nullptr || (fate == Fate::kFreedAtEnd && (death->after_shutdown || is_weight))) {
       fate = Fate::kHeld;
     }
     const uint32_t freeing_stack = fate == Fate::kHeld ? 0 : death->freeing_stack;
     const auto [known, is_new] = places_.try_emplace(
-        {place_of(blame, is_weight, failure), totals.device, totals.memory, fate, freeing_stack},
-        all_.size());
+        {place_of(blame, failure), totals.device, totals.memory, fate, freeing_stack}, all_.size());
     if (is_new)
       all_.push_back({.fate = fate, .death = death != nullptr ? *death : ledger::FreedBlock()});
     Survivors& survivors = all_[known->second];
@@ -64,11 +62,11 @@ class Sorter {
   // A stack, or a line, or a cell's text and a line in it.
   using Place = std::tuple<uint32_t, const Site*, std::string_view, uint32_t>;
 
-  Place place_of(const Blame& blame, bool is_weight, const ledger::Failures* failure) const {
+  Place place_of(const Blame& blame, const ledger::Failures* failure) const {
     const Site* line = blame.lines.first;
     if (line == nullptr) return {blame.stack, nullptr, "", 0};
     // A cell is often edited between its runs.
-    if (is_weight) return {0, line->is_in_cell ? nullptr : line, "weights", 0};
+    if (blame.purpose.is_weights()) return {0, line->is_in_cell ? nullptr : line, "weights", 0};
     if (!line->cell_hash.empty() && blame.purpose.phase == Phase::kNone)
       return {0, nullptr, line->cell_hash, line->line};
     const bool was_retried =

@@ -54,14 +54,14 @@ Outcome outcome_of(const Process& process, const Failures& failures, bool is_lat
   bool did_more = false;
   for (const Activity& activity : process.activities) {
     const ledger::StackTotals* totals = activity.totals;
-    did_more |= (totals != nullptr || activity.is_kernel()) &&
-                activity.last.time_ns > failures.last.time_ns;
+    did_more |= activity.computes() && activity.last.time_ns > failures.last.time_ns;
     if (totals == nullptr || activity.device != failures.device ||
         process.stacks.blame(activity.stack).lines != blame.lines)
       continue;
     successes = std::max(successes, activity.count);
     // Each trial of a search is freed before the next, which is larger.
-    was_rising |= totals->lives.freed > 1 && totals->history.back().floor * 2 < totals->max_bytes &&
+    was_rising |= activity.makes_temporaries() &&
+                  totals->history.back().floor * 2 < totals->max_bytes &&
                   totals->history.back().top > totals->history.front().top;
   }
   // A search closes in on its answer, so most of its trials are among its failures.

@@ -39,7 +39,7 @@ class PlacementJudge {
       : process_(*home.process), home_(home), homes_(homes) {
     for (const Activity& activity : process_.activities) {
       if (activity.device != home.use->gpu.ordinal || activity.count < kLoopTurns) continue;
-      if (!activity.is_kernel() && activity.totals == nullptr) continue;
+      if (!activity.computes()) continue;
       if (main_loop_ == nullptr || activity.length() > main_loop_->length()) main_loop_ = &activity;
     }
   }

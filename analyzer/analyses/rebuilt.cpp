@@ -83,10 +83,8 @@ std::optional<Trend> rebuilt_trend(const Process& process, const ledger::StackTo
   // One pass through a model, or the filling of a list, also raises a stack's floor many times.
   const Window window = trend.window();
   trend.has_marks = window.turns() > 0;
-  const bool is_one_turn = trend.has_marks
-                               ? window.turns() < tuning::kLoopTurns
-                               : trend.blame->purpose.phase != Phase::kNone ||
-                                     window.first.model_calls != window.last.model_calls;
+  const bool is_one_turn = trend.has_marks ? window.turns() < tuning::kLoopTurns
+                                           : !window.is_outside_models(*trend.blame);
   if (is_one_turn || trend.blocks * 2 > totals.allocated.blocks ||
       follows_the_input(process, trend))
     return std::nullopt;

@@ -22,6 +22,10 @@ struct Window {
   uint64_t passes() const { return ledger::less_or_zero(last.pass, first.pass); }
   // A reinforcement learner or a sampler makes many passes in each step.
   uint64_t turns() const { return std::max(steps(), passes()); }
+  // No model was at work, in it or in the line's stack, so what repeats is no model's layers.
+  bool is_outside_models(const Blame& line) const {
+    return line.purpose.phase == Phase::kNone && first.model_calls == last.model_calls;
+  }
 };
 
 // The turns that a window touches: its steps, or else its passes. 0 without marks.

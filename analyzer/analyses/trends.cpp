@@ -83,14 +83,15 @@ class TrendFinder {
     if (tail > patience && loop_went_on(window, window.last.call_count + patience)) return false;
 
     const bool trains = window.steps() > 0;
+    const bool is_result = !trains && failure == nullptr && was_used(trend);
     if (fate != Fate::kHeld) {
       // A last evaluation's results also go as its function returns.
       const bool is_last_work =
           fate == Fate::kFreedAtEnd &&
           end.call_count < survivors->death.call_count + tuning::kCallsOfRealWork;
       const bool is_main_loop = trains || (is_last_work && window.calls() * 2 >= end.call_count);
-      const bool was_kept =
-          survivors != nullptr && is_main_loop && went_by_themselves(process_, *survivors);
+      const bool was_kept = survivors != nullptr && is_main_loop && !is_result &&
+                            went_by_themselves(process_, *survivors);
       trend.ending = !was_kept      ? Ending::kFreed
                      : is_last_work ? Ending::kCleanedUp
                                     : Ending::kLoopEnded;
@@ -98,7 +99,7 @@ class TrendFinder {
     }
     const bool model_follows = !trend.has_marks && end.model_calls > window.last.model_calls &&
                                trend.blame->purpose.phase == Phase::kNone;
-    if (model_follows || (!trains && failure == nullptr && was_used(trend)) ||
+    if (model_follows || is_result ||
         (tail > patience && ratio(tail, window.calls() + 1) > tuning::kPhaseShare)) {
       trend.ending = trains || !may_prepare(trend, end) ? Ending::kLoopEnded : Ending::kPreparation;
     }
@@ -148,9 +149,8 @@ class TrendFinder {
   bool is_unmarked(const Survivors& survivors, const std::vector<Generation>& generations) const {
     const Phase phase = survivors.blame->purpose.phase;
     if (process_.format_version > 1) {
-      return generations.size() == 1 && phase == Phase::kNone &&
-             survivors.blocks.front().birth.model_calls ==
-                 survivors.blocks.back().birth.model_calls;
+      const Window births{survivors.blocks.front().birth, survivors.blocks.back().birth};
+      return generations.size() == 1 && births.is_outside_models(*survivors.blame);
     }
     // Format 1 lacks some marks, but one pass leaves no more than a few tensors for each parameter.
     const uint64_t blocks = generations.front().blocks;
@@ -206,17 +206,15 @@ class TrendFinder {
     return ends_the_job && trend.generations.size() >= tuning::kMany &&
            window.calls() * 2 >= window.last.call_count &&
            !process_.has_activity([&](const Activity& later) {
-             return later.first.call_count > window.last.call_count &&
-                    (later.totals != nullptr || later.is_kernel());
+             return later.first.call_count > window.last.call_count && later.computes();
            });
   }
 
   // As when a cache of plans has filled.
   bool loop_went_on(const Window& window, uint64_t until) const {
     return process_.has_activity([&](const Activity& activity) {
-      return (activity.totals != nullptr || activity.is_kernel()) &&
-             activity.count >= tuning::kLoopTurns && activity.spans(window.middle()) &&
-             activity.spans(until);
+      return activity.computes() && activity.count >= tuning::kLoopTurns &&
+             activity.spans(window.middle()) && activity.spans(until);
     });
   }
 
@@ -232,7 +230,8 @@ class TrendFinder {
     return window.passes() == 0 || end.step > window.last.step || sweeps_sizes || was_used(trend);
   }
 
-  // A later line joined the generations into one tensor, or ran once for each.
+  // A later line joined the generations into one tensor, or ran once for each. The newest may be
+  // the query that the others are searched for.
   bool was_used(const Trend& trend) const {
     const uint64_t times = trend.generations.size();
     return times >= tuning::kOften && process_.has_activity([&](const Activity& later) {
@@ -241,7 +240,7 @@ class TrendFinder {
       const uint64_t bytes = later.totals->max_bytes;
       const bool joins =
           later.count < tuning::kLoopTurns && bytes * 2 > trend.bytes && bytes <= 2 * trend.bytes;
-      return joins || (later.count >= times && later.count % times <= 1);
+      return joins || later.count == times || later.count + 1 == times;
     });
   }
 
@@ -255,13 +254,13 @@ class TrendFinder {
 bool has_company(const Process& process, const Blame& blame, const Window& window, bool frees) {
   return process.has_activity([&](const Activity& other) {
     const bool qualifies =
-        frees ? other.totals != nullptr && other.totals->lives.freed > 1
+        frees ? other.makes_temporaries()
               : other.op != Op::kSelect && other.op != Op::kSample && other.op != Op::kGap;
     if (!qualifies || other.count < 2 || other.first.call_count >= window.last.call_count ||
         other.last.call_count <= window.first.call_count) {
       return false;
     }
-    const Site* line = process.stacks.blame(other.stack).lines.first;
+    const Site* line = process.stacks.line(other.stack);
     return line != nullptr ? line != blame.lines.first : other.stack != blame.stack;
   });
 }

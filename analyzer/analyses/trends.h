@@ -30,9 +30,7 @@ struct Trend {
   };
 
   bool may_be_meant() const { return ending >= Ending::kPreparation; }
-  bool is_weights() const {
-    return blame->purpose.phase == Phase::kLoading && blame->purpose.role == Role::kParameters;
-  }
+  bool is_weights() const { return blame->purpose.is_weights(); }
   Window window() const { return {generations.front().birth, generations.back().birth}; }
 
   const ledger::StackTotals* totals = nullptr;

@@ -55,6 +55,8 @@ class Stacks {
   const PyTorch& pytorch() const { return pytorch_; }
 
   const Blame& blame(uint32_t stack) const;
+  const Site* site(uint32_t stack) const { return blame(stack).site; }
+  const Site* line(uint32_t stack) const { return blame(stack).lines.first; }
   Phase phase(uint32_t stack) const { return blame(stack).purpose.phase; }
   bool calls(uint32_t stack, Call call) const { return passes_through(sites(stack), call); }
 

@@ -89,7 +89,7 @@ std::optional<Finding> find_releases(const Process& process, const Calls& frees)
   finding.figures["releases"] = static_cast<double>(frees.rounds);
   finding.site_remark = "releases it";
   finding.other_sites_label = "Takes it again";
-  finding.add_other_site(process.stacks.blame(taker.second).site);
+  finding.add_other_site(process.stacks.site(taker.second));
   finding.summary =
       fmt::format("{} keeps going back to CUDA and being taken again", format_size(finding.bytes));
   finding.say("That happened {} times in {}.", frees.rounds, format_duration(window.nanoseconds()));
@@ -119,7 +119,7 @@ Findings churn_of(const Analysis& analysis, const Process& process) {
   std::set<const Site*> retrying;
   for (const ledger::Failures& failures : process.state().failures) {
     if (failures.recovered == 0) continue;
-    retrying.insert(process.stacks.blame(failures.stack).lines.first);
+    retrying.insert(process.stacks.line(failures.stack));
     if (!is_explained(analysis, process, failures))
       findings.push_back(describe_retries(process, failures));
   }
@@ -127,7 +127,7 @@ Findings churn_of(const Analysis& analysis, const Process& process) {
     // What cudaFreeAsync frees stays in its pool.
     if (frees.op != Op::kFree || frees.rounds < tuning::kMany ||
         static_cast<Memory>(frees.detail) == Memory::kPooled ||
-        retrying.contains(process.stacks.blame(frees.stack).lines.first)) {
+        retrying.contains(process.stacks.line(frees.stack))) {
       continue;
     }
     if (auto found = find_releases(process, frees)) findings.push_back(std::move(*found));

@@ -34,7 +34,7 @@ Severity severity_of(const Job& job, const Process& child, const trace::Init& in
 }
 
 std::string fix_for(const Process& child, const trace::Init& init) {
-  const Site* site = child.stacks.blame(init.ancestor_init).site;
+  const Site* site = child.stacks.site(init.ancestor_init);
   if (site == nullptr || !site->is_python) {
     return "fork before the first CUDA call, or have the child exec a program of its own";
   }
@@ -54,8 +54,8 @@ Finding describe(const Job& job, const Process& child, const trace::Init& init) 
       finding_at(child, init.ancestor_init, ledger::kHost, severity_of(job, child, init));
   finding.site_remark = "starts CUDA";
   finding.summary = "CUDA was started before a fork, so the child cannot use it";
-  const Site* fork = child.stacks.blame(init.fork).site;
-  const Site* need = child.stacks.blame(init.stack).site;
+  const Site* fork = child.stacks.site(init.fork);
+  const Site* need = child.stacks.site(init.stack);
   finding.say("The process forked at {}, and the child {} at {}.", format_place(fork),
               only_asked(child, init) ? "looked for a GPU in vain" : "was refused CUDA",
               format_place(need));

@@ -76,13 +76,10 @@ bool takes_blocks_in_a_loop(const Process& process, const StackTotals& totals) {
     return false;
   }
   const Window window{totals.first, totals.last()};
-  const Blame& blame = process.stacks.blame(totals.stack);
   if (window.turns() > 0) return window.turns() >= tuning::kLoopTurns;
-  return blame.purpose.phase == Phase::kNone &&
-         window.first.model_calls == window.last.model_calls &&
+  return window.is_outside_models(process.stacks.blame(totals.stack)) &&
          process.has_activity([&](const Activity& activity) {
-           return activity.totals != nullptr && activity.totals->lives.freed > 1 &&
-                  activity.spans(window.middle());
+           return activity.makes_temporaries() && activity.spans(window.middle());
          });
 }
 
@@ -114,7 +111,7 @@ std::optional<Finding> find_pile(const Process& process, uint16_t ordinal,
   finding.bytes = spare;
   finding.site_remark = "made the cache grow";
   for (const StackTotals* totals : piling)
-    finding.add_other_site(process.stacks.blame(totals->stack).site);
+    finding.add_other_site(process.stacks.site(totals->stack));
   finding.cause = graphs ? "graphs" : outgrown ? "outgrown" : "not-reused";
   finding.summary = fmt::format(
       "{} {}", format_size(spare),

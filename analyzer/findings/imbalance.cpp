@@ -129,8 +129,7 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
   for (const Excess& line : lines) of_data += line.of_data;
   const bool is_data = ratio(of_data, excess) >= tuning::kDataShare;
   std::ranges::stable_sort(lines, std::greater(), is_data ? &Excess::of_data : &Excess::bytes);
-  finding.blame_stack(process,
-                      (lines.empty() ? heavy.peak.lines.at(0).blame : lines[0].blame)->stack);
+  finding.blame_stack(process, lines.empty() ? stack_behind(heavy) : lines[0].blame->stack);
   finding.other_sites_label = fmt::format("Also loads GPU {}", heavy.gpu.index);
   for (const Excess& line : lines) finding.add_other_site(line.blame->site);
   finding.summary =

@@ -30,7 +30,7 @@ Finding describe(const Process& process, const Gaps& gaps) {
                                gaps.is_certain ? Severity::kWarning : Severity::kNote);
   finding.site_remark = "ends the gap";
   finding.other_sites_label = "Before the gap";
-  finding.add_other_site(process.stacks.blame(gaps.heaviest->previous).site);
+  finding.add_other_site(process.stacks.site(gaps.heaviest->previous));
   finding.cause = "gaps";
   finding.summary = fmt::format("No work for {:.0f}% of {}", gaps.idle_share * 100,
                                 gaps.steps > 0 && gaps.is_in_every_step ? "each step" : "the loop");
@@ -75,12 +75,12 @@ Finding describe(const Process& process, const Waits& waits) {
       format_duration(calls.duration_us * 1000));
   if (waits.list != nullptr) {
     finding.other_sites_label = "Once for each tensor of";
-    finding.add_other_site(process.stacks.blame(waits.list->stack).site);
+    finding.add_other_site(process.stacks.site(waits.list->stack));
   }
   add_memory_verdict(process, calls.device, window, window.nanoseconds(), finding);
-  const Site* site = finding.blame.site;
   finding.fix =
-      site == nullptr || !site->is_python || passes_through(finding.stack, Call::kSynchronize)
+      !is_pytorch_line(process, finding.blame.site) ||
+              passes_through(finding.stack, Call::kSynchronize)
           ? "wait once a step: work on one stream runs in order without it, and asynchronous "
             "copies from pinned memory do not wait"
           : "an `if` on a tensor, .item(), .cpu(), a mask as an index and a copy from the CPU "

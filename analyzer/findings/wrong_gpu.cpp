@@ -47,8 +47,7 @@ std::set<uint32_t> misplaced_gpus(const Process& process, const std::string& lis
 // Format 1 does not record it. The files that work on the GPU are the likeliest to choose it.
 const Site* search_for_assignment(const Job& job, const Process& process, Sites files) {
   for (const GpuUse& use : process.gpus) {
-    for (const uint32_t stack :
-         {context_of(use).stack, use.peak.lines.empty() ? 0 : use.peak.lines[0].blame->stack}) {
+    for (const uint32_t stack : {context_of(use).stack, stack_behind(use)}) {
       const Sites sites = process.stacks.sites(stack);
       files.insert(files.end(), sites.begin(), sites.end());
     }
@@ -152,12 +151,11 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
     return finding;
   }
   finding.say("They also see {}, and do no work there.", format_numbered("GPU", spare));
-  const Site* site = finding.blame.site;
   finding.fix = fmt::format(
       "call {}(local_rank) before this line, and name no fixed device. If the ranks are meant to "
       "share, show them only that GPU with CUDA_VISIBLE_DEVICES",
-      site != nullptr && site->is_python && last.process->uses_pytorch() ? "torch.cuda.set_device"
-                                                                         : "cudaSetDevice");
+      is_pytorch_line(*last.process, finding.blame.site) ? "torch.cuda.set_device"
+                                                         : "cudaSetDevice");
   return finding;
 }
 

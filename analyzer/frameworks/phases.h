@@ -15,6 +15,8 @@ enum class Phase { kNone, kLoading, kForward, kBackward, kOptimizer, kSaving, kC
 enum class Role { kParameters, kGradients, kOptimizerState, kActivations, kWorkspaces, kOther };
 
 struct Purpose {
+  bool is_weights() const { return phase == Phase::kLoading && role == Role::kParameters; }
+
   Phase phase = Phase::kNone;
   std::optional<Role> role;  // Of its tensors, where the stack alone settles that.
 };

@@ -20,6 +20,9 @@ struct Activity {
 
   bool is_kernel() const { return op == Op::kUse && work <= Work::kGraph; }
   bool is_work() const { return op == Op::kUse && work <= Work::kMemset; }
+  // Unlike a copy or a wait, which a loader or a logger makes too.
+  bool computes() const { return totals != nullptr || is_kernel(); }
+  bool makes_temporaries() const { return totals != nullptr && totals->lives.freed > 1; }
   bool spans(uint64_t call) const { return first.call_count <= call && call <= last.call_count; }
   uint64_t length() const { return ledger::less_or_zero(last.call_count, first.call_count); }
 };

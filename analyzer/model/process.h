@@ -42,6 +42,11 @@ inline trace::Context context_of(const GpuUse& use) {
   return use.context != nullptr ? *use.context : trace::Context{.device = use.gpu.ordinal};
 }
 
+// The stack that holds most there at the peak, or else the one that opened the context.
+inline uint32_t stack_behind(const GpuUse& use) {
+  return use.peak.lines.empty() ? context_of(use).stack : use.peak.lines[0].blame->stack;
+}
+
 // Accounts point into it, so it stays where it is.
 class Process {
  public:
@@ -89,6 +94,11 @@ class Process {
   Account pinned_end;
   std::vector<Activity> activities;
 };
+
+// Whether advice for the site should speak of PyTorch's calls, and not CUDA's.
+inline bool is_pytorch_line(const Process& process, const Site* site) {
+  return site != nullptr && site->is_python && process.uses_pytorch();
+}
 
 // "rank 1", "ranks 1-3", "pid 4242", "5 processes"
 std::string format_processes(const std::vector<const Process*>& processes);

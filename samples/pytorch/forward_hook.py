@@ -28,4 +28,4 @@ with torch.no_grad():
         batch = torch.randn(512, 256, device="cuda")
         scores = model(batch)  # blame: growth by 4 MiB a step
 
-# fix: a list, a running total or a hook
+# fix: a list, a dict or a hook

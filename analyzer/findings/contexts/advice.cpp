@@ -23,10 +23,9 @@ bool is_in_thread(const Process& process, const trace::Context& context) {
 
 // PyTorch also switches devices by itself, around any call on another GPU's tensor.
 bool is_deliberate(const Process& process, uint32_t stack) {
-  const Site* site = process.stacks.blame(stack).site;
-  const Sites sites = process.stacks.sites(stack);
-  return site == nullptr || !site->is_python || !process.uses_pytorch() ||
-         passes_through(sites, Call::kDeviceScope) || passes_through(sites, Call::kSetDevice);
+  return !is_pytorch_line(process, process.stacks.site(stack)) ||
+         process.stacks.calls(stack, Call::kDeviceScope) ||
+         process.stacks.calls(stack, Call::kSetDevice);
 }
 
 std::optional<trace::Choice> deliberate_choice(const Process& process,
@@ -170,7 +169,7 @@ void add_later_uses(const Placement& placement, Finding& finding) {
 }  // namespace
 
 const Site* opener_of(const Placement* placement) {
-  return placement->process->stacks.blame(context_of(*placement->use).stack).site;
+  return placement->process->stacks.site(context_of(*placement->use).stack);
 }
 
 Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>& placements,
@@ -199,7 +198,7 @@ void explain_context(const Job& job, const Placement& placement, Finding& findin
   }
   if (const std::optional<trace::Choice> choice = deliberate_choice(process, context)) {
     finding.say("This thread last chose device {}, at {}.", choice->device,
-                format_place(process.stacks.blame(choice->stack).site));
+                format_place(process.stacks.site(choice->stack)));
   } else if (context.choices_visible && context.stack != 0) {
     finding.say("This thread never chose a device before this call.");
   }
@@ -220,9 +219,8 @@ std::string fix_for_context(const Job& job, const Process& process, const trace:
   if (blame.basis == Blame::Basis::kLibraryLine) {
     return fmt::format("the call is inside a library: {}", hide_other_gpus(process, wanted));
   }
-  const bool uses_pytorch = blame.site->is_python && process.uses_pytorch();
-  return uses_pytorch ? python_fix(job, process, context, wanted)
-                      : native_fix(process, context, wanted);
+  return is_pytorch_line(process, blame.site) ? python_fix(job, process, context, wanted)
+                                              : native_fix(process, context, wanted);
 }
 
 }  // namespace vramtrace

@@ -38,10 +38,8 @@ bool is_sawtooth(const Process& process, const StackTotals& totals) {
   if (process.format_version > 1 && (!loss.by_collector || !went_on)) return false;
   const Blame& blame = process.stacks.blame(totals.stack);
   const Window births{loss.oldest_birth, loss.newest_birth};
-  const bool spans_turns =
-      births.turns() + 1 >= tuning::kMany ||
-      (births.first.model_calls == births.last.model_calls && blame.purpose.phase == Phase::kNone &&
-       has_company(process, blame, births));
+  const bool spans_turns = births.turns() + 1 >= tuning::kMany ||
+                           (births.is_outside_models(blame) && has_company(process, blame, births));
   if (process.format_version > 1) return spans_turns;
   return (spans_turns || Window{totals.first, totals.last()}.turns() < 2) &&
          leaves_stragglers(process, totals);
@@ -54,7 +52,7 @@ Findings sawteeth_of(const Process& process) {
   for (const StackTotals& totals : process.state().stacks) {
     if (!is_sawtooth(process, totals)) continue;
     if (tallest == nullptr || totals.max_bytes > tallest->max_bytes) tallest = &totals;
-    sites.push_back(process.stacks.blame(totals.stack).site);
+    sites.push_back(process.stacks.site(totals.stack));
     bytes += totals.max_bytes;
   }
   if (bytes < tuning::kLeakBytes) return {};
@@ -76,7 +74,7 @@ Findings sawteeth_of(const Process& process) {
       "It fell {}, by up to {} tensors, while Python was at {}. The collector "
       "counts objects, not GPU bytes, so it may come too late.",
       format_count(collections, "time"), loss.amount.blocks,
-      format_place(process.stacks.blame(loss.freeing_stack).site));
+      format_place(process.stacks.site(loss.freeing_stack)));
   finding.fix =
       "break the reference cycle that holds these tensors, such as an object that keeps its own "
       "bound method, a closure or an exception. "

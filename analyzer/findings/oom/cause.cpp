@@ -66,7 +66,7 @@ class Causes {
 
  private:
   const Site* site_of(const ledger::Holding& holding) const {
-    return process_.stacks.blame(process_.state().stacks[holding.totals].stack).site;
+    return process_.stacks.site(process_.state().stacks[holding.totals].stack);
   }
 
   OomCause too_large() const {
@@ -119,8 +119,7 @@ class Causes {
       for (const GpuUse& use : other->gpus) {
         if (other->gpu_key(use.gpu.ordinal) != process_.gpu_key(failures_.device)) continue;
         of_this_job += held->second;
-        const Blame& opener = other->stacks.blame(context_of(use).stack);
-        openers.push_back(use.peak.lines.empty() ? opener.site : use.peak.lines[0].blame->site);
+        openers.push_back(other->stacks.site(stack_behind(use)));
       }
     }
     return OomCause{"other-process", "It would have fitted without the other processes.",

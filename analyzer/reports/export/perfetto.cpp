@@ -207,7 +207,7 @@ class PerfettoProcess : public Listener {
 
   ThinnedCounter* line_of(const Event& block, uint32_t owner) {
     if (block.memory() == Memory::kCache) return nullptr;
-    const auto found = lines_.find({ledger_device_of(block), process_.stacks.blame(owner).site});
+    const auto found = lines_.find({ledger_device_of(block), process_.stacks.site(owner)});
     return found != lines_.end() ? found->second : nullptr;
   }
 
@@ -256,7 +256,7 @@ class PerfettoProcess : public Listener {
     const uint64_t start_ns =
         std::max(last_end_ns, ledger::less_or_zero(now_ns_, uint64_t{event.duration_us} * 1000));
     writer_.slice(on, start_ns, now_ns_,
-                  fmt::format("{} {}", what, format_place(process_.stacks.blame(event.stack).site)),
+                  fmt::format("{} {}", what, format_place(process_.stacks.site(event.stack))),
                   arguments_of(event));
     last_end_ns = now_ns_;
   }

@@ -76,7 +76,7 @@ class ViewMaker {
 
  private:
   uint64_t job_time(uint64_t time_ns) const { return (offset_ns_ + time_ns) / 1000; }
-  size_t site_of(uint32_t stack) { return tables_.site(process_.stacks.blame(stack).site); }
+  size_t site_of(uint32_t stack) { return tables_.site(process_.stacks.site(stack)); }
 
   void add_samples(Timeline& timeline, View& view) const {
     do {

@@ -92,7 +92,7 @@ Json loop_json(const Process& process) {
   json["steps"] = loop->steps;
   json["exact"] = true;
   json["seconds_per_step"] = static_cast<double>(loop->step_ns) / 1e9;
-  json["site"] = known_site_json(process.stacks.blame(loop->stack).site);
+  json["site"] = known_site_json(process.stacks.site(loop->stack));
   return json;
 }
 

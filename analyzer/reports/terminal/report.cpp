@@ -237,9 +237,7 @@ std::vector<Opened> contexts_of(const Job& job) {
 void write_contexts(Page& page, const Job& job) {
   const std::vector<Opened> all = contexts_of(job);
   if (all.empty()) return;
-  const auto opener = [](const Opened& one) {
-    return one.process->stacks.blame(one.context.stack).site;
-  };
+  const auto opener = [](const Opened& one) { return one.process->stacks.site(one.context.stack); };
   page.line("\n{}, and the lines that opened them", paint(Style::kBold, "Contexts"));
   std::vector<Row> rows;
   for (const std::vector<Opened>& group : group_by(all, opener)) {

@@ -159,7 +159,7 @@ Section line_section(const std::vector<ProcessRow>& processes) {
                      line.count});
     }
     if (use->context == nullptr || use->end.context_bytes.value_or(0) == 0) continue;
-    all.push_back({process->stacks.blame(use->context->stack).site, nullptr, true, use->gpu.index,
+    all.push_back({process->stacks.site(use->context->stack), nullptr, true, use->gpu.index,
                    *use->end.context_bytes, 1});
   }
   std::vector<std::pair<uint64_t, Row>> sums;
