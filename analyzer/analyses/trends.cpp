@@ -231,7 +231,7 @@ class TrendFinder {
   }
 
   // A later line joined the generations into one tensor, or ran once for each. The newest may be
-  // the query that the others are searched for.
+  // the query that the others are searched for, and each run may take a workspace too.
   bool was_used(const Trend& trend) const {
     const uint64_t times = trend.generations.size();
     return times >= tuning::kOften && process_.has_activity([&](const Activity& later) {
@@ -240,7 +240,8 @@ class TrendFinder {
       const uint64_t bytes = later.totals->max_bytes;
       const bool joins =
           later.count < tuning::kLoopTurns && bytes * 2 > trend.bytes && bytes <= 2 * trend.bytes;
-      return joins || later.count == times || later.count + 1 == times;
+      const auto is_each = [&](uint64_t runs) { return runs + 1 >= times && runs <= times + 1; };
+      return joins || is_each(later.count) || is_each(later.count / 2);
     });
   }
 
