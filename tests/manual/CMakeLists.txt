@@ -1,1 +1,2 @@
-vramtrace_python_tests(manual_test.py CLASSES ManualTorchSessions ManualReferences)
+vramtrace_python_tests(manual_test.py CLASSES ManualReferences)
+vramtrace_python_tests(manual_test.py CLASSES ManualTorchSessions LABELS long)
