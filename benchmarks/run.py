@@ -173,8 +173,27 @@ def latency(bench: Bench) -> Rows:
     )
 
 
+def census(bench: Bench) -> Rows:
+    for title, options in (
+        ("A census of 24 layers, AdamW and 20 kept graphs", [0]),
+        ("The same beside five million more objects", [5_000_000]),
+        ("The same with a tensor that no variable leads to", [5_000_000, "--hidden"]),
+    ):
+        worker = bench.recorded(sys.executable, HERE / "census_worker.py", *options)
+        with bench.worker(worker) as ask:
+            pauses = [(ask("census"), ask("collection")) for _ in range(bench.rounds)]
+            memory = ask("memory")
+        mine, theirs = zip(*pauses)
+        yield (
+            f"{title}, against `gc.collect()`",
+            spread([a / b for a, b in pauses], "x"),
+            f"{statistics.median(mine):.0f} ms (at most {max(mine):.0f}) against "
+            f"{statistics.median(theirs):.0f} ms; {memory:.0f} MiB",
+        )
+
+
 GROUPS: dict[str, Callable[[Bench], Rows]] = {
-    group.__name__: group for group in (overhead, native, training_trace, scale, latency)
+    group.__name__: group for group in (overhead, native, training_trace, scale, latency, census)
 }
 
 

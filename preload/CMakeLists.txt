@@ -1,8 +1,8 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB hook_sources CONFIGURE_DEPENDS api/*.cpp frameworks/*.cpp hooks/*.cpp)
+file(GLOB hook_sources CONFIGURE_DEPENDS api/*.cpp census/*.cpp frameworks/*.cpp hooks/*.cpp)
 list(REMOVE_ITEM sources ${hook_sources})
 
-# Everything but the hooks, which a unit test could not link without being hooked.
+# Everything but the hooks and their census, which a unit test could not link without being hooked.
 add_library(recorder_parts STATIC ${sources})
 target_compile_definitions(recorder_parts PRIVATE VRAMTRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(recorder_parts PUBLIC vramtrace_proto cuda_headers Threads::Threads ${CMAKE_DL_LIBS})

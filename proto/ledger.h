@@ -32,6 +32,9 @@ class Ledger {
   const ledger::State& state() const { return state_; }
   // In no particular order.
   std::vector<ledger::Block> live_blocks() const;
+  void for_each_live_block(const auto& visit) const {
+    blocks_.for_each([&](const BlockEntry& entry) { visit(entry.block()); });
+  }
 
   // What the stack had at its device's peak.
   ledger::Amount at_peak(const ledger::StackTotals& totals) const;

@@ -10,6 +10,7 @@ inline constexpr const char* kOutput = "VRAMTRACE_OUTPUT";
 inline constexpr const char* kRunId = "VRAMTRACE_RUN_ID";
 inline constexpr const char* kNative = "VRAMTRACE_NATIVE";
 inline constexpr const char* kCupti = "VRAMTRACE_CUPTI";
+inline constexpr const char* kKeepers = "VRAMTRACE_KEEPERS";
 inline constexpr const char* kMaxSize = "VRAMTRACE_MAX_SIZE";
 // Set by `vramtrace simulate`. The recorder only labels the trace by it.
 inline constexpr const char* kSimulatedMemory = "VRAMTRACE_SIM_MEMORY";

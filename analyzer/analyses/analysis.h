@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/leaks.h"
 #include "analyzer/analyses/oom.h"
 #include "analyzer/analyses/placement.h"
@@ -22,7 +23,10 @@ struct Analysis : FindOptions {
     for (const auto& process : job.processes) {
       const std::vector<Oom> own = ooms_of(*process);
       ooms.insert(ooms.end(), own.begin(), own.end());
-      for (Leak& leak : leaks_of(*process, own)) leaks.push_back(std::move(leak));
+      for (Leak& leak : leaks_of(*process, own)) {
+        add_keeper(leak, *job.code);
+        leaks.push_back(std::move(leak));
+      }
     }
   }
 

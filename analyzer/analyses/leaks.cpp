@@ -55,8 +55,10 @@ Rate rate_of(const Trend& trend, const ledger::Moment& now = {}) {
   const uint64_t turns = last - bytes_by_turn.begin()->first;
   const uint64_t period = trend.is_rebuilt ? 1 : std::llround(ratio(turns, bytes_by_turn.size()));
   const uint64_t most = unit != Unit::kStep ? UINT64_MAX : by_step ? now.step : now.pass;
+  // A first input is made before the first pass begins.
+  const uint64_t least = span + (by_step || most == 0 ? 1 : 0);
   return {unit, ratio(bytes, turns),
-          std::min(span + (all.back().blocks > 0 ? period : 0), std::max(most, span + 1)), period};
+          std::min(span + (all.back().blocks > 0 ? period : 0), std::max(most, least)), period};
 }
 
 uint64_t times_of(const Trend& trend) {

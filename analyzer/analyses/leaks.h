@@ -1,10 +1,12 @@
 // Memory that a process keeps by mistake, one entry for each cause.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "analyzer/analyses/trends.h"
+#include "analyzer/model/keeper.h"
 
 namespace vramtrace {
 
@@ -42,6 +44,7 @@ struct Leak {
   uint64_t stale_bytes = 0;  // Without the newest generation.
   uint64_t times = 0;        // The number of generations.
   Rate rate;
+  std::optional<Keeper> keeper;
   bool is_certain = false;  // Large and regular enough for a warning.
 };
 

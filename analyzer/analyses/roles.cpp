@@ -32,6 +32,32 @@ std::unordered_map<uint32_t, uint64_t> blas_workspaces(const Process& process, u
   return bytes;
 }
 
+// By stack, where the latest census found most of its bytes in parameters, their gradients or an
+// optimizer.
+std::unordered_map<uint32_t, Role> roles_by_keeper(const Process& process) {
+  std::unordered_map<uint32_t, Role> roles;
+  if (process.records->censuses.empty()) return roles;
+  const Census& census = process.records->censuses.back();
+  std::unordered_map<uint32_t, RoleBytes> splits;
+  std::vector<Role> of_nodes = {Role::kOther};
+  for (const Census::Node& node : census.nodes) {
+    const Role above = of_nodes[node.parent];
+    of_nodes.push_back(node.link == Census::Link::kGraph       ? Role::kOther
+                       : node.sort == Census::Sort::kParameter ? Role::kParameters
+                       : node.sort == Census::Sort::kOptimizer ? Role::kOptimizerState
+                       : above != Role::kParameters            ? above
+                       : node.name == "grad"                   ? Role::kGradients
+                                                               : Role::kOther);
+    for (const Census::Holding& holding : node.holdings)
+      splits[holding.stack][static_cast<size_t>(of_nodes.back())] += holding.bytes;
+  }
+  for (const auto& [stack, split] : splits) {
+    const auto role = static_cast<Role>(std::ranges::max_element(split) - split.begin());
+    if (role != Role::kOther) roles[stack] = role;
+  }
+  return roles;
+}
+
 // Of most of a stack's tensors. All that autograd allocates is kGradients here.
 Role role_of(const Process& process, const StackTotals& totals) {
   const Blame& blame = process.stacks.blame(totals.stack);
@@ -57,13 +83,15 @@ RoleBytes split_by_role(const Process& process, const Account& account) {
   if (account.tensor_bytes == 0) return split;
   const auto part = [&](Role role) -> uint64_t& { return split[static_cast<size_t>(role)]; };
   uint64_t known_gradients = 0;  // Those that a framework keeps as such.
+  const auto kept_roles = roles_by_keeper(process);
   auto workspaces = blas_workspaces(process, account.time_ns);
   for (const AccountLine& line : account.lines) {
     for (const ledger::Holding& holding : line.holdings) {
       if (holding.totals >= process.state().stacks.size()) continue;
       const StackTotals& totals = process.state().stacks[holding.totals];
       if (totals.memory != Memory::kTensor) continue;
-      const Role role = role_of(process, totals);
+      const auto kept = kept_roles.find(totals.stack);
+      const Role role = kept != kept_roles.end() ? kept->second : role_of(process, totals);
       uint64_t bytes = holding.amount.bytes;
       if (process.stacks.blame(totals.stack).purpose.role == Role::kGradients) {
         known_gradients += bytes;

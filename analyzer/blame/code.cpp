@@ -22,7 +22,10 @@ bool runs_command_line(const Identity& identity) {
 
 Sites Code::sites_of(const trace::Records& records, const PyTorch& pytorch,
                      const trace::Frame& frame) {
-  if (frame.is_python()) return {python_site(records, pytorch, frame)};
+  if (frame.is_python()) {
+    return {python_site(records, pytorch, records.strings[frame.file], frame.line,
+                        records.strings[frame.function])};
+  }
   return native_sites(records.modules[frame.module], frame.address);
 }
 
@@ -35,11 +38,9 @@ const Site* Code::site_near(const Site& neighbour, uint32_t line) {
 }
 
 const Site* Code::python_site(const trace::Records& records, const PyTorch& pytorch,
-                              const trace::Frame& frame) {
-  Site site{.file = records.strings[frame.file],
-            .line = frame.line,
-            .function = records.strings[frame.function],
-            .is_python = true};
+                              std::string file, uint32_t line, std::string function) {
+  Site site{
+      .file = std::move(file), .line = line, .function = std::move(function), .is_python = true};
   const bool is_pytorch = pytorch.has_file(site.file);
   // "<ipython-input-3-f00d>"
   if (site.file.starts_with("<ipython-input-"))

@@ -21,14 +21,16 @@ class Code {
   // Innermost first: a native frame may hold inlined calls.
   Sites sites_of(const trace::Records& records, const PyTorch& pytorch, const trace::Frame& frame);
 
+  // `file` is as the job's interpreter names it.
+  const Site* python_site(const trace::Records& records, const PyTorch& pytorch, std::string file,
+                          uint32_t line, std::string function = {});
+
   // Another line of the file of `neighbour`.
   const Site* site_near(const Site& neighbour, uint32_t line);
 
   symbols::Catalog& catalog() { return catalog_; }
 
  private:
-  const Site* python_site(const trace::Records& records, const PyTorch& pytorch,
-                          const trace::Frame& frame);
   Sites native_sites(const trace::Module& module, uint64_t address);
   bool matches_glob(const std::string& path) const;
   const Site* intern(Site site);

@@ -11,6 +11,7 @@
 #include "analyzer/cli/diff.h"
 #include "analyzer/cli/doctor/doctor.h"
 #include "analyzer/cli/export.h"
+#include "analyzer/cli/keepers.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/report.h"
 #include "analyzer/cli/run.h"
@@ -119,6 +120,8 @@ void add_run(Program& program) {
       ->type_name("SIZE");
   app->add_option("--simulate", options->simulated_gpus, "Run on this many simulated GPUs")
       ->type_name("GPUS");
+  app->add_flag("--no-keepers", options->no_keepers,
+                "Never pause the job to find what keeps memory");
   app->add_flag("--no-report", options->no_report, "Only record");
   program.take_command(app);
 }
@@ -202,6 +205,19 @@ void add_top(Program& program) {
   add_user_code(app, options->user_code);
 }
 
+void add_keepers(Program& program) {
+  const auto [app, options] = program.add<KeepersOptions>(
+      "keepers", "Ask a running job which variables hold its GPU memory",
+      "  vramtrace keepers trace\n"
+      "  vramtrace keepers trace --json",
+      keepers_command);
+  app->add_option("TRACE", options->traces, "Trace directories; several are merged")->required();
+  app->add_flag("--json", options->json, "Print JSON");
+  app->add_option("--timeout", options->timeout, "How long to wait for the job's answer (10s)")
+      ->type_name("TIME");
+  add_user_code(app, options->user_code);
+}
+
 void add_export(Program& program) {
   const auto [app, options] = program.add<ExportOptions>(
       "export", "Write a trace for Perfetto, pprof, PyTorch's memory viewer or a database",
@@ -268,6 +284,7 @@ int main(int count, char** words) {
   add_run(program);
   add_report(program);
   add_top(program);
+  add_keepers(program);
   add_export(program);
   add_check(program);
   add_diff(program);

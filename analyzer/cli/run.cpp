@@ -1,7 +1,10 @@
 #include "analyzer/cli/run.h"
 
 #include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -22,8 +25,39 @@ namespace vramtrace {
 
 namespace {
 
+// A seccomp filter may kill for the system call that a census needs, so a child tries it first. The
+// recorder deals with a mere refusal.
+bool survives_reading_memory() {
+  if (prctl(PR_GET_SECCOMP) == 0) return true;
+  // A caller may have SIGCHLD ignored, so the child answers through a pipe.
+  int ends[2];
+  if (pipe(ends) != 0) return true;
+  const pid_t child = fork();
+  if (child == 0) {
+    prctl(PR_SET_DUMPABLE, 0);
+    process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0);
+    _exit(write(ends[1], "", 1) == 1 ? 0 : 1);
+  }
+  close(ends[1]);
+  char answer = 0;
+  const bool survived = child < 0 || read(ends[0], &answer, 1) == 1;
+  close(ends[0]);
+  if (child > 0) waitpid(child, nullptr, 0);
+  return survived;
+}
+
+// The variable, if it is set, says whether the user wants them.
+const char* keepers_setting(const RunOptions& options) {
+  if (options.no_keepers) return "0";
+  if (const char* given = std::getenv(settings::kKeepers)) return given;
+  if (survives_reading_memory()) return "1";
+  print_error("keepers are not named: the system forbids process_vm_readv");
+  return "0";
+}
+
 Variables recorder_variables(const RunOptions& options) {
   Variables variables = {{"LD_PRELOAD", with_library("LD_PRELOAD", "libvramtrace.so")}};
+  variables[settings::kKeepers] = keepers_setting(options);
   if (options.native) variables[settings::kNative] = "1";
   if (options.cupti) variables[settings::kCupti] = "1";
   if (options.max_size) {

@@ -14,6 +14,7 @@ struct RunOptions {
   bool cupti = false;
   std::optional<std::string> max_size;
   std::optional<unsigned> simulated_gpus;
+  bool no_keepers = false;
   bool no_report = false;
 };
 

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -40,6 +41,7 @@ struct Finding {
   std::vector<const GpuUse*> contexts;    // Those that should not be there.
 
   Blame blame;
+  std::optional<Keeper> keeper;
   Sites stack;
   Sites imports;
   std::string site_remark;  // Follows the site, in brackets.

@@ -54,15 +54,15 @@ bool is_part_of(const Finding& failure, const Finding& finding) {
 }
 
 // What a model leaks is kept by its caller, and there is nothing to change in the layer.
-const Site* place_to_change(const Finding& root) {
+const Site* caller_of(const Finding& root) {
   const bool is_models = root.kind == "growth" && root.blame.model_call != nullptr;
   return is_models ? root.blame.model_call : root.blame.site;
 }
 
 std::string sentence_for(const Finding& failure, const Finding& part) {
   std::string place = format_place(part.blame.site);
-  if (place_to_change(part) != part.blame.site) {
-    place += ", called from " + format_place(place_to_change(part));
+  if (caller_of(part) != part.blame.site) {
+    place += ", called from " + format_place(caller_of(part));
   } else if (part.blame.site == failure.blame.site && part.kind != "growth") {
     return part.summary + '.';
   }
@@ -75,7 +75,16 @@ std::string fix_of_roots(std::vector<const Finding*> roots) {
   for (const auto& alike : group_by(std::move(roots), [](auto* root) { return root->fix; })) {
     std::vector<std::string> places;
     places.reserve(alike.size());
-    for (const Finding* root : alike) places.push_back(format_place(place_to_change(*root)));
+    for (const Finding* root : alike) {
+      const Site* place = root->keeper ? root->keeper->site : caller_of(*root);
+      if (place == nullptr && root->keeper) continue;
+      const bool is_doubtful = root->keeper && !root->keeper->is_site_certain;
+      places.push_back(format_place(place) + (is_doubtful ? " (probably)" : ""));
+    }
+    if (places.empty()) {
+      fix += (fix.empty() ? "" : ". Also, ") + alike.front()->fix;
+      continue;
+    }
     fix += fmt::format("{} {}, {}", fix.empty() ? "at" : ". At", join(places, " and "),
                        alike.front()->fix);
   }

@@ -23,6 +23,20 @@ bool wraps_in_data_parallel(std::string_view line) {
   return contains(line, "DataParallel(") && !contains_any(line, {"edDataParallel(", "class "});
 }
 
+bool registers_hook(std::string_view line) {
+  return contains(line, ".register_") && contains(line, "hook(");
+}
+
+bool creates_graph(std::string_view line) {
+  return contains(line, "backward(") && contains(line, "create_graph=") &&
+         !contains(line, "create_graph=False");
+}
+
+bool makes_cache(std::string_view line) {
+  return contains_any(line, {"lru_cache", "functools.cache", "@cache"}) &&
+         !contains_any(line, {"import ", "cached_property"});
+}
+
 bool sets_visible_devices(std::string_view line) {
   const size_t name = line.find("CUDA_VISIBLE_DEVICES");
   if (name == std::string_view::npos) return false;

@@ -10,5 +10,8 @@ namespace vramtrace {
 bool is_bare_device_statement(std::string_view line);
 bool wraps_in_data_parallel(std::string_view line);
 bool sets_visible_devices(std::string_view line);
+bool registers_hook(std::string_view line);
+bool creates_graph(std::string_view line);
+bool makes_cache(std::string_view line);
 
 }  // namespace vramtrace

@@ -2,6 +2,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "analyzer/base/strings.h"
@@ -64,6 +65,49 @@ Failure convert(const pb::Failure& failure) {
   for (const auto& totals : failure.holders())
     converted.bytes_by_pid[totals.pid()] += totals.bytes();
   return converted;
+}
+
+std::vector<Census::Holding> convert(
+    const google::protobuf::RepeatedPtrField<pb::Census::Holding>& holdings) {
+  std::vector<Census::Holding> converted;
+  for (const pb::Census::Holding& one : holdings) {
+    converted.push_back({one.stack(), one.device(), one.bytes(),
+                         std::max<uint64_t>(one.blocks(), 1), one.old_bytes(), one.used_bytes()});
+  }
+  return converted;
+}
+
+// A later release may add values.
+template <typename Enum>
+Enum known_or(uint32_t value, Enum last, Enum other) {
+  return value <= static_cast<uint32_t>(last) ? static_cast<Enum>(value) : other;
+}
+
+void add_census(Records& records, const pb::Census& message) {
+  if (message.ByteSizeLong() > format::kMaxCensusBytes)
+    throw std::runtime_error("a census is over the size limit");
+  Census census{
+      .time_ns = message.time(),
+      .step = message.step(),
+      .reason = known_or(message.reason(), Census::Reason::kExit, Census::Reason::kGrowth),
+      .pause_ns = message.pause(),
+      .out_of_time = message.out_of_time(),
+      .not_found = convert(message.not_found())};
+  std::vector<size_t> depths = {0};
+  for (const pb::Census::Node& node : message.nodes()) {
+    if (node.parent() >= depths.size() || depths[node.parent()] == format::kMaxPathSteps)
+      throw std::runtime_error("a census is malformed");
+    depths.push_back(depths[node.parent()] + 1);
+    census.nodes.push_back({node.parent(),
+                            known_or(node.link(), Census::Link::kContext, Census::Link::kInside),
+                            printable(node.name()), printable(node.type()),
+                            known_or(node.sort(), Census::Sort::kTraceback, Census::Sort::kOther),
+                            printable(node.scope()), printable(node.file()), node.objects(),
+                            node.closes_cycle(), convert(node.holdings()), node.items()});
+    records.weight += sizeof(Census::Node) + node.holdings_size() * sizeof(Census::Holding);
+  }
+  records.weight += census.not_found.size() * sizeof(Census::Holding);
+  records.censuses.push_back(std::move(census));
 }
 
 // A frame or a stack can only point at one that came before it, which rules out cycles.
@@ -154,6 +198,9 @@ void add_record(Records& records, const pb::Record& record) {
     }
     case pb::Record::kVisibleDevicesChange:
       records.visible_devices_change = record.visible_devices_change().stack();
+      break;
+    case pb::Record::kCensus:
+      add_census(records, record.census());
       break;
     case pb::Record::KIND_NOT_SET:  // A kind from a later release of the same format.
       break;

@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "proto/census.h"
 #include "proto/identity.h"
 
 namespace vramtrace::trace {
@@ -148,6 +149,7 @@ struct Records {
   std::vector<Init> inits;
   std::vector<Context> contexts;
   std::vector<Sharing> sharings;
+  std::vector<Census> censuses;         // Oldest first. A path has at most format::kMaxPathSteps.
   uint32_t visible_devices_change = 0;  // The stack of the latest.
   std::vector<std::string> notes;
   bool recording_stopped = false;

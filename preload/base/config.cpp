@@ -49,6 +49,7 @@ Config read_config() {
   read_max_size(config);
   config.native = switched_on(settings::kNative);
   config.cupti = switched_on(settings::kCupti);
+  config.keepers = switched_on(settings::kKeepers);
   config.simulated = std::getenv(settings::kSimulatedMemory) != nullptr;
 
   export_variable(settings::kRunId, config.run_id);

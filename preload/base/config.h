@@ -15,6 +15,7 @@ struct Config {
   uint64_t max_size = settings::kDefaultMaxSize;
   bool native = false;
   bool cupti = false;
+  bool keepers = false;
   bool simulated = false;
   std::string complaint;  // About a setting that was replaced by its default.
 };

@@ -33,6 +33,7 @@ struct ThreadState {
   bool in_runtime = false;
   bool serves_model = false;  // It was started inside a model's call, as DataParallel's are.
   bool driver_saw_memory_call = false;  // During the current runtime call.
+  bool ran_out = false;                 // PyTorch is about to raise its out-of-memory error.
   uint8_t fork_gate_depth = 0;
   uint8_t model_flags = 0;  // Of `model_call`.
   uint32_t id = 0;

@@ -8,9 +8,11 @@
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 #include "preload/base/config.h"
 #include "preload/base/modules.h"
+#include "preload/census/schedule.h"
 #include "preload/cuda/contexts.h"
 #include "preload/cuda/incidents.h"
 #include "preload/cuda/lifetime.h"
@@ -51,7 +53,7 @@ StackId tensor_stack() {
       .id;
 }
 
-void record_tensor(uint64_t address, int64_t bytes, Device device) {
+void record_tensor(uint64_t address, int64_t bytes, Device device, uint64_t live_bytes = 0) {
   if (!should_record(device) || bytes == 0) return;
   guarded([&] {
     // Python frees what is left long before the exit handlers run.
@@ -66,6 +68,7 @@ void record_tensor(uint64_t address, int64_t bytes, Device device) {
                   .flags = bytes > 0                 ? gradient_flag()
                            : python::is_collecting() ? uint64_t{kCollecting}
                                                      : 0});
+    if (bytes > 0) census::note_tensor(live_bytes);
   });
 }
 
@@ -76,7 +79,7 @@ void forward(Args... args) {
 
 template <NextSymbol& kNext>
 void report_usage(void* address, int64_t bytes, size_t allocated, size_t reserved, Device device) {
-  record_tensor(reinterpret_cast<uintptr_t>(address), bytes, device);
+  record_tensor(reinterpret_cast<uintptr_t>(address), bytes, device, allocated);
   forward<kNext>(address, bytes, allocated, reserved, device);
 }
 
@@ -105,8 +108,25 @@ void report_out_of_memory(int64_t bytes, size_t allocated, size_t reserved, Devi
       cuda::write_failure(device.index, Memory::kTensor, bytes,
                           capture_stack(NativeFrames::kAlways).id);
     });
+    this_thread.ran_out = true;
   }
   forward<kNext>(bytes, allocated, reserved, device);
+}
+
+// c10::SourceLocation.
+struct SourceLocation {
+  const char* function;
+  const char* file;
+  uint32_t line;
+};
+
+// The error that follows a failure is made once the allocator's lock is free, and while Python's
+// frames are still alive.
+template <NextSymbol& kNext>
+void construct_error(void* error, SourceLocation location, void* message) {
+  if (std::exchange(this_thread.ran_out, false) && cuda::is_tracking())
+    guarded(census::search_after_failure);
+  forward<kNext>(error, location, message);
 }
 
 // PyTorch raises its error without calling CUDA. It asks the same question just to skip seeding.
@@ -129,6 +149,7 @@ VRAMTRACE_HOOK(usage_1_10, _ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE
 VRAMTRACE_HOOK(usage_1_6,  _ZN3c1027reportMemoryUsageToProfilerEPvlNS_6DeviceE,   report_usage_without_totals);
 VRAMTRACE_HOOK(oom_2_0,    _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE,   report_out_of_memory);
 VRAMTRACE_HOOK(oom_1_13,   _ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE,   report_out_of_memory);
+VRAMTRACE_HOOK(new_error,  _ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE, construct_error);
 VRAMTRACE_HOOK(bad_fork,   _ZN5torch5utils21is_device_in_bad_forkEN3c1010DeviceTypeE, is_device_in_bad_fork);
 // clang-format on
 

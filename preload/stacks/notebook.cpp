@@ -118,18 +118,7 @@ std::string_view cached_line(const PythonApi& api, PyObject* entry, uint32_t lin
   const char* text = string != nullptr ? api.to_utf8(string, &size) : nullptr;
   api.clear_error();
   if (text == nullptr) return {};
-  return {text, std::min<size_t>(size, kMaxCellLineBytes)};
-}
-
-void write_cell_line(const CellPlace& place, uint32_t number, std::string_view text) {
-  bool is_news = false;
-  with_cell_lines([&](CellLines& lines) {
-    if (lines.written.size() >= kMaxCellLines) return;
-    const auto [known, is_new] = lines.written.try_emplace(place, number);
-    is_news = is_new || std::exchange(known->second, number) != number;
-  });
-  if (!is_news) return;
-  stack_table::keep(record::encode(record::CellLine{place.first, place.second, number, text}));
+  return {text, static_cast<size_t>(size)};
 }
 
 // The interpreter is called outside `guarded` and the lock: a collection there may free tensors.
@@ -155,12 +144,26 @@ int read_wanted_cells(void* /*unused*/) {
     api->clear_error();
     PyObject* entry = sources.find(place.first);
     const std::string_view text = entry != nullptr ? cached_line(*api, entry, place.second) : "";
-    if (number != 0 || !text.empty()) guarded([&] { write_cell_line(place, number, text); });
+    if (number != 0 || !text.empty())
+      guarded([&] { write_cell_line(place.first, place.second, number, text); });
   }
   return 0;
 }
 
 }  // namespace
+
+void write_cell_line(const std::string& file, uint32_t line, uint32_t number,
+                     std::string_view text) {
+  bool is_news = false;
+  with_cell_lines([&](CellLines& lines) {
+    if (lines.written.size() >= kMaxCellLines) return;
+    const auto [known, is_new] = lines.written.try_emplace({file, line}, number);
+    is_news = is_new || std::exchange(known->second, number) != number;
+  });
+  if (!is_news) return;
+  stack_table::keep(
+      record::encode(record::CellLine{file, line, number, text.substr(0, kMaxCellLineBytes)}));
+}
 
 void describe_cells(std::span<const python::Frame> frames) {
   bool any = false;

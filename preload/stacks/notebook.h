@@ -6,13 +6,18 @@
 #pragma once
 
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "preload/stacks/python_stack.h"
 
 namespace vramtrace::preload::notebook {
 
-// Soon writes a record for each of these frames that lies in a cell. No other line of a cell is
-// written, since notebooks often hold tokens.
+// Soon writes a record for each of these frames that lies in a cell. Cells are never written
+// whole, since notebooks often hold tokens.
 void describe_cells(std::span<const python::Frame> frames);
+
+void write_cell_line(const std::string& file, uint32_t line, uint32_t number,
+                     std::string_view text);
 
 }  // namespace vramtrace::preload::notebook

@@ -154,6 +154,20 @@ void append_utf8(std::string& text, uint32_t point) {
   for (int shift = 6 * (following - 1); shift >= 0; shift -= 6) put(0x80 | (point >> shift & 0x3F));
 }
 
+uint32_t read_line(const Runtime& python, const void* code, uint64_t position) {
+  const int scale = python.layout.instruction_scale;
+  const int64_t offset = scale != 0
+                             ? int64_t{static_cast<int32_t>(position)} * scale
+                             : static_cast<int64_t>(position - reinterpret_cast<uintptr_t>(code)) -
+                                   field<int64_t>(python.code_type, kTypeBasicSize);
+  // From 3.11 a code object's size is its count of two-byte instructions.
+  const bool inside = offset >= 0 && (scale != 0 || offset < 2 * field<int64_t>(code, 16));
+  const int line = inside ? python.line_of(code, static_cast<int>(offset)) : 0;
+  return line > 0 ? line : field<int>(code, python.layout.code_first_line);
+}
+
+}  // namespace
+
 std::string read_string(const Layout& layout, const void* string) {
   const auto state = field<uint8_t>(string, kStringState);
   const int width = state >> 2 & 7;
@@ -175,20 +189,6 @@ std::string read_string(const Layout& layout, const void* string) {
   return text;
 }
 
-uint32_t read_line(const Runtime& python, const void* code, uint64_t position) {
-  const int scale = python.layout.instruction_scale;
-  const int64_t offset = scale != 0
-                             ? int64_t{static_cast<int32_t>(position)} * scale
-                             : static_cast<int64_t>(position - reinterpret_cast<uintptr_t>(code)) -
-                                   field<int64_t>(python.code_type, kTypeBasicSize);
-  // From 3.11 a code object's size is its count of two-byte instructions.
-  const bool inside = offset >= 0 && (scale != 0 || offset < 2 * field<int64_t>(code, 16));
-  const int line = inside ? python.line_of(code, static_cast<int>(offset)) : 0;
-  return line > 0 ? line : field<int>(code, python.layout.code_first_line);
-}
-
-}  // namespace
-
 void look_for_interpreter() {
   if (runtime.load() != nullptr) return;
   std::unique_ptr<Runtime> found;
@@ -208,6 +208,11 @@ void recheck_interpreter() {
 }
 
 const Interpreter* interpreter() { return runtime.load(std::memory_order_acquire); }
+
+const Layout* layout() {
+  const Runtime* python = supported_runtime();
+  return python != nullptr ? &python->layout : nullptr;
+}
 
 bool is_finalizing() {
   const Runtime* python = runtime.load(std::memory_order_acquire);
@@ -269,13 +274,19 @@ const char* class_of(const void* object) {
   return field<const char*>(field(object, kObjectType), kTypeName);
 }
 
-bool is_collecting() {
+const char* collector_flag() {
   const Runtime* python = supported_runtime();
-  if (python == nullptr || python->collecting == kAbsent) return false;
+  if (python == nullptr || python->collecting == kAbsent) return nullptr;
   const void* thread = thread_of(*python);
-  if (thread == nullptr) return false;
-  const void* owner = python->layout.minor == 8 ? python->state : field(thread, kThreadInterpreter);
-  return field<int>(owner, python->collecting) == 1;
+  if (thread == nullptr) return nullptr;
+  return (python->layout.minor == 8 ? python->state
+                                    : field<const char*>(thread, kThreadInterpreter)) +
+         python->collecting;
+}
+
+bool is_collecting() {
+  const char* flag = collector_flag();
+  return flag != nullptr && field<int>(flag, 0) == 1;
 }
 
 void watch_code_objects() {

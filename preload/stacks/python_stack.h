@@ -9,6 +9,7 @@
 
 #include "preload/base/modules.h"
 #include "preload/stacks/hash.h"
+#include "preload/stacks/python_layout.h"
 
 namespace vramtrace::preload::python {
 
@@ -30,6 +31,9 @@ void look_for_interpreter();
 void recheck_interpreter();
 // Null when none was found.
 const Interpreter* interpreter();
+
+// Null unless the interpreter is supported.
+const Layout* layout();
 
 // From the moment the interpreter starts to shut down. Its frames are then out of bounds.
 bool is_finalizing();
@@ -62,9 +66,12 @@ class LiveFrame {
 };
 
 const char* class_of(const void* object);
+std::string read_string(const Layout& layout, const void* string);
 
 // Whether the cycle collector of the calling thread's interpreter is running.
 bool is_collecting();
+// Where it keeps that, or null.
+const char* collector_flag();
 
 // A new code object may take a freed one's address. This has the interpreter report such frees.
 void watch_code_objects();

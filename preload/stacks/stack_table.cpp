@@ -79,7 +79,11 @@ class Table {
                           .address = reinterpret_cast<uintptr_t>(*address) - module.bias});
     }
     if (complete_) captured.id = id_of(stack_ids_, stack);
-    if (captured.id > stacks_.size()) stacks_.push_back(stack);
+    if (captured.id > stacks_.size()) {
+      stacks_.push_back(stack);
+      const python::Frame* top = site.python.empty() ? nullptr : &site.python.front();
+      lines_.push_back(top != nullptr ? uint64_t{string_id(top->file)} << 32 | top->line : 0);
+    }
     if (trace::is_open()) publish();
     return captured;
   }
@@ -99,6 +103,10 @@ class Table {
       if (earlier.python == stack.python && earlier.native == stack.native) return older;
     }
     return id;
+  }
+
+  void extend_innermost_lines(std::vector<uint64_t>& lines) const {
+    lines.insert(lines.end(), lines_.begin() + std::ssize(lines), lines_.end());
   }
 
   void keep(const std::string& record) {
@@ -198,6 +206,7 @@ class Table {
   }
 
   std::unordered_map<std::string, uint32_t> strings_;
+  std::vector<uint64_t> lines_ = {0};
   std::map<std::pair<std::string, std::string>, uint32_t> module_ids_;
   Ids<record::Frame> frames_;
   Ids<record::Stack> stack_ids_;
@@ -234,6 +243,10 @@ uint32_t string_id(const char* text) {
 
 StackId as_origin(StackId stack) {
   return with_table([&](Table& locked) { return locked.as_origin(stack); });
+}
+
+void extend_innermost_lines(std::vector<uint64_t>& lines) {
+  with_table([&](Table& locked) { locked.extend_innermost_lines(lines); });
 }
 
 void keep(const std::string& record) {

@@ -38,6 +38,10 @@ uint32_t string_id(const char* text);
 // timer does, would otherwise make a longer chain and a new id each time.
 StackId as_origin(StackId stack);
 
+// Brings a list up to date that has, for each stack's id, a number for its innermost line of
+// Python.
+void extend_innermost_lines(std::vector<uint64_t>& lines);
+
 // Writes a record that frames depend on, as the definitions are written.
 void keep(const std::string& record);
 

@@ -28,6 +28,7 @@ enum Kind : protozero::pbf_tag_type {
   kExit,
   kCellLine,
   kVisibleDevicesChange,
+  kCensus,
 };
 
 // Writes a message whose fields are numbered 1, 2, 3... in the order given.
@@ -59,6 +60,15 @@ class Fields {
   }
   void add(const Failure::Holder& holder, bool /*always*/) {
     writer_.add_message(number_, of(holder.pid, holder.bytes));
+  }
+  void add(const Census::Holding& one, bool /*always*/) {
+    writer_.add_message(
+        number_, of(one.stack, one.device, one.bytes, one.blocks, one.old_bytes, one.used_bytes));
+  }
+  void add(const Census::Node& node, bool /*always*/) {
+    writer_.add_message(
+        number_, of(node.parent, node.link, node.name, node.type, node.sort, node.scope, node.file,
+                    node.objects, node.closes_cycle, node.holdings, node.items));
   }
   template <typename T>
   void add(const std::optional<T>& value, bool /*always*/) {
@@ -132,6 +142,11 @@ std::string encode(const Failure& failure) {
 
 std::string encode(const Sharing& sharing) {
   return record_of(kSharing, sharing.kind, sharing.device, sharing.peer_device, sharing.stack);
+}
+
+std::string encode(const Census& census) {
+  return record_of(kCensus, census.time_ns, census.step, census.reason, census.pause_ns,
+                   census.out_of_time, census.nodes, census.not_found);
 }
 
 std::string encode(const Note& note) {

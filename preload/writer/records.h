@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "proto/census.h"
 #include "proto/identity.h"
 
 namespace vramtrace::preload::record {
@@ -140,6 +141,7 @@ std::string encode(const Init& init);
 std::string encode(const Context& context);
 std::string encode(const Failure& failure);
 std::string encode(const Sharing& sharing);
+std::string encode(const Census& census);
 std::string encode(const Note& note);
 std::string encode(const CellLine& cell);
 std::string encode(const VisibleDevicesChange& change);

@@ -102,6 +102,14 @@ void warn(std::string_view text) {
   if (add_note(text)) print_warning(text);
 }
 
+const std::string& folder() { return writer.load()->folder(); }
+
+void flush_soon() { writer.load()->ring().wake_reader(); }
+
+bool read_ledger(bool is_fresh, uint64_t patience, const std::function<void(const Ledger&)>& read) {
+  return writer.load()->read_ledger(is_fresh, patience, read);
+}
+
 bool records_have_room() { return !is_open() || writer.load()->records_have_room(); }
 
 void stop(std::string_view cause) {

@@ -3,11 +3,17 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <string_view>
 
 #include "preload/base/clock.h"
 #include "preload/base/thread_state.h"
 #include "proto/event.h"
+
+namespace vramtrace {
+class Ledger;
+}
 
 namespace vramtrace::preload::trace {
 
@@ -34,6 +40,14 @@ void write_record(std::string_view record);
 void note(std::string_view text);
 // The same, and printed too.
 void warn(std::string_view text);
+
+// These three need an open trace.
+const std::string& folder();
+// For a record that a reader on another host is waiting for.
+void flush_soon();
+// Lends the writer's ledger to `read`, which must not write to the trace. A fresh one has every
+// event so far. Returns false when the writer took longer than `patience`.
+bool read_ledger(bool is_fresh, uint64_t patience, const std::function<void(const Ledger&)>& read);
 
 // False once the records have taken their share of the size cap.
 bool records_have_room();

@@ -23,6 +23,8 @@ class TraceFiles {
   // Evens out the events' times, which threads read just before they take their place in line.
   void write_events(std::span<Event> events, uint64_t end_slot);
 
+  const Ledger& ledger() const { return ledger_; }
+
   // Records are never dropped, so they must stop growing well before the cap.
   bool records_have_room() const { return records_bytes_ < budget_ / 4; }
 

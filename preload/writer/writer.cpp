@@ -76,6 +76,7 @@ void Writer::set_up() {
   record::add_to_block(block, record::encode(process));
   files_->write_records(block);
 
+  folder_ = folder.path;
   ring_path_ = folder.path + "/" + std::string(format::kRingFile);
   ring_.create(ring_path_, ring_bytes / sizeof(ring::Slot));
   if (!ring_.fallback_reason().empty()) {
@@ -94,7 +95,10 @@ void Writer::flush() {
     files_->write_records(batch_.records);
     records_have_room_ = files_->records_have_room();
   }
-  if (!batch_.events.empty()) files_->write_events(batch_.events, batch_.end_slot);
+  if (!batch_.events.empty()) {
+    const std::lock_guard lock(ledger_mutex_);
+    files_->write_events(batch_.events, batch_.end_slot);
+  }
   ring_.release(batch_.end_slot);
   written_slot_ = batch_.end_slot;
 }
@@ -114,6 +118,20 @@ void Writer::write_cause(std::string_view cause) {
   record::add_to_block(block, record::encode(record::Note{cause, true}));
   record::end_block(block, written_slot_);
   files_->write_records(block);
+}
+
+bool Writer::read_ledger(bool is_fresh, uint64_t patience,
+                         const std::function<void(const Ledger&)>& read) {
+  const uint64_t deadline = now() + patience;
+  for (const uint64_t end = is_fresh ? ring_.head() : 0; written_slot_ < end;) {
+    if (done_ || now() > deadline) return false;
+    ring_.wake_reader();
+    nap(kMillisecond / 10);
+  }
+  const std::chrono::nanoseconds left(ledger::less_or_zero(deadline, now()));
+  const std::unique_lock lock(ledger_mutex_, left);
+  if (lock) read(files_->ledger());
+  return lock.owns_lock();
 }
 
 void Writer::put_last(std::string_view record) {

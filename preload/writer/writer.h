@@ -3,6 +3,8 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,6 +31,11 @@ class Writer {
   RingBuffer& ring() { return ring_; }
   const std::vector<Remark>& remarks() const { return remarks_; }
   bool records_have_room() const { return records_have_room_; }
+  const std::string& folder() const { return folder_; }
+
+  // See trace::read_ledger.
+  bool read_ledger(bool is_fresh, uint64_t patience,
+                   const std::function<void(const Ledger&)>& read);
 
   // For a process that is about to end without closing. Takes no lock and no memory.
   void put_last(std::string_view record);
@@ -48,6 +55,8 @@ class Writer {
   RingBuffer ring_;
   void (*on_failure_)(std::string_view);
   std::optional<TraceFiles> files_;
+  std::timed_mutex ledger_mutex_;
+  std::string folder_;
   std::string ring_path_;
   RingBuffer::Batch batch_;
   std::vector<Remark> remarks_;

@@ -382,7 +382,7 @@ const Balance& Ledger::end_balance(uint16_t device) const {
 std::vector<ledger::Block> Ledger::live_blocks() const {
   std::vector<ledger::Block> blocks;
   blocks.reserve(blocks_.size());
-  blocks_.for_each([&](const BlockEntry& entry) { blocks.push_back(entry.block()); });
+  for_each_live_block([&](const ledger::Block& block) { blocks.push_back(block); });
   return blocks;
 }
 

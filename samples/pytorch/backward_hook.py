@@ -23,8 +23,9 @@ for step in range(50):
     if FIXED:
         hidden.register_hook(lambda gradient: saliency.append(gradient.norm().item()))
     else:
-        hidden.register_hook(saliency.append)  # cause
+        hidden.register_hook(saliency.append)  # stores
     loss = head(hidden).square().mean()
     loss.backward()  # blame: growth by 4 MiB a step
 
-# fix: a hook that stores its argument
+# keeper: saliency[*]
+# fix: a number (.item()) in saliency

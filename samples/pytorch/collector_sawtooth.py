@@ -17,6 +17,7 @@ for index in range(3000):
     request = {"fields": [[] for _ in range(20)]}
     request["features"] = encoder(tokens)  # blame: growth on GPU 0 (collector)
     if not FIXED:
-        request["parent"] = request  # cause
+        request["parent"] = request  # stores
 
-# fix: break the reference cycle
+# keeper: <dict>["features"]
+# fix: break the reference cycle: <dict>["parent"]

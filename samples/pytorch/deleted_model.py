@@ -26,7 +26,7 @@ class Session:
         return 20
 
     if not FIXED:
-        batch_count = functools.lru_cache(maxsize=1)(batch_count)  # cause
+        batch_count = functools.lru_cache(maxsize=1)(batch_count)  # stores
 
     @torch.no_grad()
     def run(self):
@@ -40,4 +40,5 @@ del session
 best = Session()
 best.run()
 
-# fix: free each copy
+# keeper: Session.batch_count.<cache>
+# fix: remove the cache

@@ -17,7 +17,7 @@ captured = []
 def capture(module, inputs, output):
     if FIXED:
         captured.clear()
-    captured.append(output)  # cause
+    captured.append(output)  # stores
 
 
 model = nn.Sequential(nn.Linear(256, 2048), nn.ReLU(), nn.Linear(2048, 10)).cuda()
@@ -28,4 +28,5 @@ with torch.no_grad():
         batch = torch.randn(512, 256, device="cuda")
         scores = model(batch)  # blame: growth by 4 MiB a step
 
-# fix: a list, a dict or a hook
+# keeper: captured[*]
+# fix: drop old entries

@@ -23,4 +23,5 @@ for step in range(100):
     seen = torch.cat([seen, output.detach()])  # blame: growth by 3 MiB a step
     accuracy = (seen > 0).float().mean().item()
 
+# keeper: seen
 # fix: as by torch.cat

@@ -18,7 +18,7 @@ def trainable(model):
 
 
 if not FIXED:
-    trainable = functools.lru_cache(trainable)  # cause
+    trainable = functools.lru_cache(trainable)  # stores
 
 
 def run_fold():
@@ -35,4 +35,5 @@ def run_fold():
 for fold in range(5):
     run_fold()
 
-# fix: drop each copy before the next is made
+# keeper: trainable.<cache>
+# fix: remove the cache

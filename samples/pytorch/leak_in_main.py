@@ -17,11 +17,12 @@ def main():
     trajectory = []
     for step in range(50):
         state = step_forward(state)  # blame: growth by 4 MiB a step
-        trajectory.append(state.mean().item() if FIXED else state)  # cause
+        trajectory.append(state.mean().item() if FIXED else state)  # stores
     print(len(trajectory), "steps")
 
 
 if __name__ == "__main__":
     main()
 
-# fix: find what keeps this call's result
+# keeper: trajectory[*]
+# fix: a number (.item()) in trajectory

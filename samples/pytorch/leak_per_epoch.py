@@ -18,6 +18,7 @@ for epoch in range(16):
         model.zero_grad()
         model(torch.randn(256, 2048, device="cuda")).square().mean().backward()
     snapshot = model.weight.detach().clone()  # blame: growth on GPU 0
-    snapshots["latest" if FIXED else epoch] = snapshot  # cause
+    snapshots["latest" if FIXED else epoch] = snapshot  # stores
 
-# fix: find what keeps these tensors
+# keeper: snapshots[*]
+# fix: drop old entries

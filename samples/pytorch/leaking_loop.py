@@ -26,6 +26,7 @@ for step in range(60):
     if FIXED:
         predictions.append(logits.argmax(dim=1).cpu())
     else:
-        predictions.append(logits)  # cause
+        predictions.append(logits)  # stores
 
-# fix: output.detach().cpu()
+# keeper: predictions[*]
+# fix: a CPU copy

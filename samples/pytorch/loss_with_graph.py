@@ -20,6 +20,7 @@ for batch in images:
     if FIXED:
         total += loss.item()
     else:
-        total += loss  # cause
+        total += loss  # stores
 
-# fix: loss.item()
+# keeper: total
+# fix: Use its .item()

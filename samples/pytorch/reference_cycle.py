@@ -18,7 +18,7 @@ class Request:
     def __init__(self):
         self.features = torch.randn(2048, 1024, device="cuda")  # blame: growth by 8 MiB a step
         if not FIXED:
-            self.on_timeout = self.cancel  # cause
+            self.on_timeout = self.cancel  # stores
 
     def cancel(self):
         self.features = None
@@ -29,4 +29,5 @@ gc.collect()  # Without this, when the collector next runs would depend on the i
 for index in range(50):
     Request().features.mean()
 
-# fix: reference cycle
+# keeper: <Request>.features
+# fix: break the reference cycle: <Request>.on_timeout

@@ -22,7 +22,7 @@ class Block(nn.Module):
 
     def forward(self, x):
         y = self.body(x + self.memory)  # blame: oom (growth), growth by 1536 MiB a step
-        self.memory = self.memory + (y.detach() if FIXED else y).mean(0)  # cause
+        self.memory = self.memory + (y.detach() if FIXED else y).mean(0)  # stores
         return y
 
 
@@ -31,4 +31,5 @@ for segment in range(16):
     loss = model(torch.randn(16384, 2048, device="cuda")).square().mean()
     loss.backward(retain_graph=not FIXED)
 
-# fix: find what keeps this call's result
+# keeper: model.memory
+# fix: its .detach()

@@ -28,4 +28,5 @@ except torch.OutOfMemoryError:
         train(16384)  # cause
 train(16384)
 
+# keeper: <OutOfMemoryError>.__traceback__
 # fix: Retry after the except block

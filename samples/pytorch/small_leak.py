@@ -23,4 +23,5 @@ for step in range(60):
     del similarity
     history.append(queries.clone())  # blame: growth by 2 MiB a step
 
+# keeper: history[*]
 # fix: drop old entries

@@ -24,6 +24,7 @@ for step in range(50):
     batch = load()
     loss = model(batch).square().mean()
     loss.backward()
-    log.append({"loss": loss.item()} if FIXED else {"loss": loss.item(), "batch": batch})  # cause
+    log.append({"loss": loss.item()} if FIXED else {"loss": loss.item(), "batch": batch})  # stores
 
-# fix: find what keeps these tensors
+# keeper: log[*]["batch"]
+# fix: a number (.item()) in log

@@ -24,4 +24,5 @@ for epoch in range(3):
         for batch in range(20):
             total += model(inputs).mean()  # blame: growth on GPU 0 by 8 MiB a step
 
+# keeper: total
 # fix: evaluate under torch.no_grad()

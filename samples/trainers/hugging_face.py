@@ -23,7 +23,7 @@ class LoggingTrainer(Trainer):
     def compute_loss(self, model, inputs, return_outputs=False, **_):
         outputs = model(**inputs)
         scores = outputs.logits.detach().softmax(-1)  # blame: growth on GPU 0 by 4 MiB a step
-        self.history.append(scores.max().item() if FIXED else scores)  # cause
+        self.history.append(scores.max().item() if FIXED else scores)  # stores
         return (outputs.loss, outputs) if return_outputs else outputs.loss
 
 
@@ -43,5 +43,6 @@ with tempfile.TemporaryDirectory() as output:
     model = GPT2LMHeadModel(config)
     LoggingTrainer(model, arguments, train_dataset=data, eval_dataset=data[:16]).train()
 
-# fix: find what keeps these tensors
+# keeper: LoggingTrainer.history[*]
+# fix: a number (.item())
 # fix: torch.cuda.mem_get_info(0)

@@ -27,7 +27,7 @@ class Classifier(lightning.LightningModule):
         logits = self.layers(batch[0])  # blame: growth on GPU 1 by 4 MiB a step
         loss = self.criterion(logits, batch[1])
         self.log("loss", loss)
-        self.outputs.append((loss if FIXED else logits).detach())  # cause
+        self.outputs.append((loss if FIXED else logits).detach())  # stores
         return loss
 
     def validation_step(self, batch, _):
@@ -52,5 +52,6 @@ trainer = lightning.Trainer(
 )
 trainer.fit(Classifier(), batches(20), batches(4))
 
-# fix: find what keeps this call's result
+# keeper: trainer.strategy._lightning_module.outputs[*]
+# fix: a number (.item())
 # fix: torch.cuda.set_device(1)

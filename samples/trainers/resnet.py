@@ -18,7 +18,7 @@ if FIXED:
 model = torchvision.models.resnet18(num_classes=10).to(device)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 features = []
-model.layer1.register_forward_hook(lambda _, inputs, output: features.append(output))  # cause
+model.layer1.register_forward_hook(lambda _, inputs, output: features.append(output))  # stores
 
 torch.cuda.synchronize()  # blame: stray-context on GPU 0
 start = time.perf_counter()
@@ -33,5 +33,6 @@ for step in range(40):
         features.clear()
 print(f"{time.perf_counter() - start:.1f} s")
 
-# fix: or a hook
+# keeper: features[*]
+# fix: drop old entries
 # fix: torch.cuda.synchronize(1)

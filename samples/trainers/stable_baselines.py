@@ -22,7 +22,7 @@ class KeepWeights(BaseCallback):
     def _on_rollout_end(self):
         weight = self.model.q_net.q_net[2].weight.detach()
         copy = weight.clone()  # blame: growth on GPU 1 by 4 MiB a step
-        self.history.append(copy)  # cause
+        self.history.append(copy)  # stores
         if FIXED:
             del self.history[:-2]
 
@@ -41,5 +41,6 @@ agent = DQN(
 )
 agent.learn(240, callback=KeepWeights())
 
-# fix: find what keeps these tensors
+# keeper: KeepWeights.history[*]
+# fix: drop old entries
 # fix: torch.cuda.mem_get_info(1)

@@ -4,8 +4,11 @@
 #include <array>
 #include <stdexcept>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/reports/export/export.h"
+#include "analyzer/reports/keepers.h"
 #include "analyzer/reports/report.h"
+#include "proto/trace.pb.h"
 #include "tests/analyzer/trace_builder.h"
 
 namespace vramtrace::fuzz {
@@ -15,6 +18,34 @@ namespace {
 namespace fs = std::filesystem;
 using test::kMiB;
 using test::TraceBuilder;
+
+// Each kind of root has a path with each kind of step, which closes a cycle.
+std::string census_of(uint32_t stack) {
+  using Link = Census::Link;
+  pb::Record record;
+  pb::Census& census = *record.mutable_census();
+  census.set_time(200'000'000);
+  for (uint32_t root = 0; root <= static_cast<uint32_t>(Link::kStatement); ++root) {
+    for (uint32_t step = 0; step < 4; ++step) {
+      pb::Census::Node& node = *census.add_nodes();
+      node.set_parent(step == 0 ? 0 : census.nodes_size() - 1);
+      node.set_link(step == 0 ? root
+                              : static_cast<uint32_t>(Link::kStatement) + root + 2 * step - 1);
+      node.set_name(step == 1 ? "_forward_hooks" : "grad");
+      node.set_sort((root + step) % 8);
+      node.set_objects(1 + 10 * step);
+      node.set_items(40);
+      node.set_closes_cycle(step == 3);
+      if (step != 2) continue;
+      pb::Census::Holding& holding = *node.add_holdings();
+      holding.set_stack(stack);
+      holding.set_device(1);
+      holding.set_bytes(kMiB << 2 * root);
+      holding.set_old_bytes(holding.bytes());
+    }
+  }
+  return record.SerializeAsString();
+}
 
 // A rank with every kind of event, and faults enough to keep the detectors busy.
 void write_troubled_rank(uint32_t rank, const fs::path& trace, TraceBuilder::Ending ending) {
@@ -46,9 +77,23 @@ void write_troubled_rank(uint32_t rank, const fs::path& trace, TraceBuilder::End
     if (step == 16) add(Op::kFail, detail_of(Memory::kTensor), 16000 * kMiB, 19);
     if (step == 11 || step == 17) job.start_segment();
   }
+  job.add_record(census_of(forward));
   const fs::path folder = job.write(trace, ending);
   // A checkpoint is read only when the events before it are gone.
   if (rank == 0) remove(folder / "events-1");
+}
+
+std::vector<KeepersAnswer> answers_of(const Job& job) {
+  std::vector<KeepersAnswer> answers;
+  for (const auto& process : job.processes) {
+    for (const Census& census : process->records->censuses) {
+      answers.push_back({.process = process.get(), .census = &census});
+      answers.back().keepers = keepers_in(census);
+      for (Keeper& keeper : answers.back().keepers)
+        add_storing_line(*process, *job.code, 0, keeper);
+    }
+  }
+  return answers;
 }
 
 // These read the events a second time, so each input gets one of them.
@@ -90,7 +135,9 @@ Outcome exercise(const Bundle& bundle, const fs::path& scratch) {
     return Outcome::kRefused;
   }
   const Report report{job, find_all(job), at_time ? Report::Moment::kTime : Report::Moment::kPeak};
-  for (const std::string& text : {render_text(report), render_json(report)}) {
+  const std::vector<KeepersAnswer> answers = answers_of(job);
+  for (const std::string& text : {render_text(report), render_json(report),
+                                  render_keepers_text(answers, {}), render_keepers_json(answers)}) {
     if (has_control_character(text)) throw std::logic_error("a report has a control character");
   }
   replay(report, serialise_bundle(bundle).size());

@@ -277,6 +277,20 @@ TEST_F(Untrusted, AStackMayBeAsDeepAsTheLimitAndNoDeeper) {
   }
 }
 
+TEST_F(Untrusted, ACensusThatIsNoTreeOrIsTooLargeIsRefused) {
+  const auto report_with = [&](const std::string& nodes) {
+    TraceBuilder process(102);
+    process.allocate(process.line(1), kMiB);
+    process.add_record(wire_field(16, nodes));
+    process.write(scratch / "trace");
+    return report();
+  };
+  EXPECT_THAT(report_with(wire_field(6, "")), Not(HasSubstr("a census")));
+  EXPECT_THAT(report_with(wire_field(6, "\x08\x01")), HasSubstr("a census is malformed"));
+  EXPECT_THAT(report_with(repeated(wire_field(6, ""), format::kMaxCensusBytes)),
+              HasSubstr("a census is over the size limit"));
+}
+
 TEST_F(Untrusted, ALongStringIsCut) {
   TraceBuilder process(102);
   process.allocate(process.stack({{{"/job/a.py", 1, std::string(1'000'000, 'f')}}}), kMiB);

@@ -75,6 +75,21 @@ TEST_F(Notebook, CellsAreBlamedByNumberAndTextWhileTheKernelLives) {
   for (const json& finding : ended["findings"]) EXPECT_NE(finding["severity"], "note") << finding;
 }
 
+TEST_F(Notebook, AnIdleKernelSaysWhatItsCellsKeep) {
+  const std::string shown =
+      "torch.ones(64 << 20, dtype=torch.uint8, device='cuda').untyped_storage";
+  run_cells({"import torch\nkept = []", shown, shown,
+             "for _ in range(60):\n    y = torch.ones(1 << 21, device='cuda')\n    y.sum()\n"
+             "    kept.append(y)",
+             "#!$V keepers trace --json >keepers.json"});
+  const json answer = json::parse(read_file(scratch / "keepers.json"))["processes"].at(0);
+  EXPECT_EQ(answer["answered"], true);
+  EXPECT_EQ(answer["keepers"].at(0)["path"], "kept[*]");
+  EXPECT_EQ(place(answer["keepers"].at(0)["site"]), "Cell In[4]:4 kept.append(y)");
+  EXPECT_EQ(answer["keepers"].at(1)["path"], "Out[*]");
+  EXPECT_EQ(answer["keepers"].at(1)["bytes"], 128 << 20);
+}
+
 TEST_F(Notebook, RerunsThreadsMagicsAndErrorsKeepTheirCells) {
   const std::string rerun = "cuda.cudaMalloc(ctypes.byref(block), 8 << 20)";
   const Result result = run_cells({

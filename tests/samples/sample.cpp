@@ -57,7 +57,7 @@ void read_marks(const fs::path& file, std::vector<Mark>& marks) {
       mark.kind = "holds";
       if (*amount != "the most") mark.blocks = std::stoi(*amount);
       marks.push_back(mark);
-    } else if (comment == "also" || comment == "unattributed") {
+    } else if (comment == "also" || comment == "stores" || comment == "unattributed") {
       mark.kind = comment;
       marks.push_back(mark);
     } else if (const auto module = after(line, "from modules import ")) {
@@ -85,6 +85,7 @@ Sample read_sample(const fs::path& file) {
   for (const std::string& line : split(read_file(file), '\n')) {
     if (line.starts_with("# fix: ") || line.starts_with("// fix: "))
       sample.fixes.push_back(*after(line, "fix: "));
+    if (line.starts_with("# keeper: ")) sample.keeper = *after(line, "keeper: ");
   }
   return sample;
 }

@@ -12,7 +12,7 @@ namespace vramtrace::test {
 struct Mark {
   std::filesystem::path file;
   int line = 0;
-  std::string kind;  // A kind of finding, or "also", "holds" or "unattributed".
+  std::string kind;  // A kind of finding, or "also", "stores", "holds" or "unattributed".
   bool blame = false;
   std::optional<int> gpu;
   size_t processes = 1;
@@ -25,6 +25,7 @@ struct Sample {
   std::vector<std::string> commands;  // For a shell at the root of the checkout.
   int status = 0;
   std::vector<std::string> fixes;  // Words that the findings' fixes must have.
+  std::string keeper;              // The path that its leak must be kept by.
   std::vector<Mark> marks;         // Its own, and those of the modules that it imports.
 };
 

@@ -182,6 +182,21 @@ void expect_unattributed(const SampleRun& run, const Mark& mark) {
   ADD_FAILURE() << "no hidden growth is placed at this line";
 }
 
+// A sample that marks no storing line has none, or has it where it allocates.
+void expect_keeper(const SampleRun& run, const Sample& sample, const json& leak) {
+  const json& keeper = leak.at("keeper");
+  ASSERT_EQ(keeper.is_null() ? json("") : keeper.at("path"), sample.keeper);
+  if (keeper.is_null()) return;
+  EXPECT_THAT(run.result.err, HasSubstr("Kept by " + sample.keeper));
+  const json& site = keeper.at("site");
+  const auto mark = std::ranges::find(sample.marks, "stores", &Mark::kind);
+  if (mark != sample.marks.end()) {
+    EXPECT_TRUE(run.is_at(site, *mark)) << "it is stored at " << site;
+  } else {
+    EXPECT_EQ(site, keeper.at("kind") == "exception" ? json() : leak.at("site"));
+  }
+}
+
 void expect_mark(const SampleRun& run, const Mark& mark) {
   const std::string claim =
       mark.kind + " at " + mark.file.string() + ':' + std::to_string(mark.line);
@@ -192,7 +207,7 @@ void expect_mark(const SampleRun& run, const Mark& mark) {
     expect_other_site(run, mark);
   } else if (mark.kind == "holds") {
     expect_holds(run, mark);
-  } else {
+  } else if (mark.kind == "unattributed") {
     expect_unattributed(run, mark);
   }
 }
@@ -203,6 +218,8 @@ void expect_report(SampleRun& run, const Sample& sample) {
   std::string fixes;
   for (const json& finding : run.report.at("findings")) {
     if (above_a_note(finding)) fixes += finding.at("fix").get<std::string>() + '\n';
+    if (above_a_note(finding) && finding.at("kind") == "growth")
+      expect_keeper(run, sample, finding);
     const bool marked = std::ranges::any_of(
         sample.marks, [&](const Mark& mark) { return finding.at("kind") == mark.kind; });
     EXPECT_TRUE(marked || !above_a_note(finding)) << "false alarm: " << finding.at("summary");

@@ -145,7 +145,8 @@ class TorchRerunCells(JobTest):
         """)
         (finding,) = self.problems()
         self.assertIn("3 earlier copies are still held", finding["summary"])
-        self.assertIn("in Out", finding["fix"])
+        self.assertEqual(finding["keeper"]["path"], "Out[*]")
+        self.assertIn("%reset -f out", finding["fix"])
 
 
 class TorchHeadlines(JobTest):

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
@@ -9,6 +10,11 @@ namespace vramtrace {
 std::string fix_for_leak(const Leak& leak) {
   const Trend& lead = leak.lead();
   const Blame& blame = *lead.blame;
+  const KeptThings things{leak.kind == Leak::Kind::kCopies, lead.is_rebuilt, lead.follows_failure,
+                          leak.kind == Leak::Kind::kGraphs && lead.window().steps() == 0};
+  if (leak.keeper && leak.kind != Leak::Kind::kKeyValues) {
+    if (std::string fix = fix_for_keeper(*leak.keeper, things); !fix.empty()) return fix;
+  }
   if (blame.library == "NCCL") {
     return "each process group gets a communicator with buffers of its own. Create the group once "
            "and reuse it, or destroy it (dist.destroy_process_group(group), ncclCommDestroy)";

@@ -113,7 +113,9 @@ void describe_rise(const Leak& leak, const std::string& where, Finding& finding)
   finding.summary = fmt::format("{} {} by {} {}{}{}", what,
                                 leak.ending >= Ending::kPreparation ? "grew" : "grows",
                                 format_size(to_count(leak.rate.bytes)), unit.each, where, ending);
-  if (finding.severity == Severity::kWarning && is_tensor && leak.kind == Leak::Kind::kSteady) {
+  if (finding.severity == Severity::kWarning && is_tensor && leak.kind == Leak::Kind::kSteady &&
+      (!leak.keeper || (leak.keeper->kind == Keeper::Kind::kVariable && !leak.keeper->has_graphs &&
+                        !keeps_slices(*leak.keeper)))) {
     finding.say("A buffer with a fixed limit looks the same until it is full.");
   }
 }
@@ -132,8 +134,14 @@ Finding describe(const std::vector<Leak>& leaks) {
   }
   finding.add_other_site(lead.blame->model_call);
   for (const Trend& trend : worst.trends) finding.add_other_site(trend.blame->site);
-  finding.site_remark = lead.totals->memory == Memory::kTensor ? "allocated here, kept elsewhere"
-                                                               : "allocated here, not freed";
+  finding.keeper = worst.keeper;
+  finding.site_remark = worst.keeper                             ? "allocated here"
+                        : lead.totals->memory == Memory::kTensor ? "allocated here, kept elsewhere"
+                                                                 : "allocated here, not freed";
+  if (worst.keeper && worst.keeper->site == finding.blame.site) {
+    finding.site_remark = worst.keeper->is_site_certain ? "allocated and stored here"
+                                                        : "allocated, and probably stored, here";
+  }
   finding.figures["bytes_per_step"] = worst.rate.bytes;
   finding.figures["window_seconds"] = to_seconds(lead.window().nanoseconds());
   if (worst.rate.unit != Rate::Unit::kTime && worst.kind != Leak::Kind::kCopies)

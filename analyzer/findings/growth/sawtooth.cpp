@@ -3,11 +3,13 @@
 
 #include <algorithm>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/trends.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/detectors.h"
+#include "analyzer/findings/growth/keeper_words.h"
 
 namespace vramtrace {
 
@@ -45,7 +47,7 @@ bool is_sawtooth(const Process& process, const StackTotals& totals) {
          leaves_stragglers(process, totals);
 }
 
-Findings sawteeth_of(const Process& process) {
+Findings sawteeth_of(const Process& process, Code& code) {
   const StackTotals* tallest = nullptr;
   Sites sites;
   uint64_t bytes = 0;
@@ -60,7 +62,11 @@ Findings sawteeth_of(const Process& process) {
   Finding finding = finding_at(process, tallest->stack, tallest->device, Severity::kWarning);
   finding.bytes = bytes;
   finding.cause = "collector";
-  finding.site_remark = "allocated here, kept elsewhere";
+  finding.keeper = keeper_of(process, code,
+                             {.device = tallest->device,
+                              .mixed_stacks = {tallest->stack},
+                              .blamed_stack = tallest->stack});
+  finding.site_remark = finding.keeper ? "allocated here" : "allocated here, kept elsewhere";
   finding.other_sites_label = "Grows with it";
   for (const Site* site : sites) finding.add_other_site(site);
   const ledger::Loss& loss = tallest->largest_loss;
@@ -79,11 +85,18 @@ Findings sawteeth_of(const Process& process) {
       "break the reference cycle that holds these tensors, such as an object that keeps its own "
       "bound method, a closure or an exception. "
       "torch.utils.viz._cycles.warn_tensor_cycles() shows it";
+  if (finding.keeper &&
+      (finding.keeper->kind == Keeper::Kind::kGarbage || !finding.keeper->cycle.empty()) &&
+      !fix_for_keeper(*finding.keeper, {}).empty())
+    finding.fix = fix_for_keeper(*finding.keeper, {});
   return {finding};
 }
 
 }  // namespace
 
-Findings find_sawteeth(const Job& job) { return find_in_each_process(job, sawteeth_of); }
+Findings find_sawteeth(const Job& job) {
+  return find_in_each_process(
+      job, [&](const Process& process) { return sawteeth_of(process, *job.code); });
+}
 
 }  // namespace vramtrace

@@ -8,6 +8,8 @@
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
+#include "analyzer/findings/growth/advice.h"
+#include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
@@ -56,6 +58,7 @@ class Causes {
     if (leak) {
       first->reason += ' ' + leak->reason;
       first->fix = leak->fix;
+      first->keeper = leak->keeper;
       first->sites.insert(first->sites.begin(), leak->sites.begin(), leak->sites.end());
     } else if (ratio(failures_.balance.total() - cached_, capacity_) >= 1 - tuning::kCauseShare) {
       first->fix = fmt::format("{}. That gains little, since the GPU was nearly full; {}",
@@ -193,25 +196,41 @@ class Causes {
       grown += held;
       if (lead == nullptr && held > 0) lead = &leak;
     }
-    if (lead == nullptr || ratio(grown, oom_.own_bytes) < tuning::kCauseShare) return std::nullopt;
+    if (lead == nullptr || ratio(grown, oom_.own_bytes) < tuning::kCauseShare) return left_behind();
     const Site* site = lead->lead().blame->site;
     const std::string place = format_place(site);
+    const auto fix_or = [&](const std::string& fix) {
+      return lead->keeper ? fix_for_leak(*lead) : fix;
+    };
     if (lead->kind == Leak::Kind::kCopies) {
       return OomCause{
           "growth",
           fmt::format("This had fitted before, but {} of earlier copies from {} was still alive.",
                       format_size(lead->stale_bytes), place),
-          fmt::format("free each copy from {} before the next is made", place),
-          {site}};
+          fix_or(fmt::format("free each copy from {} before the next is made", place)),
+          {site},
+          lead->keeper};
     }
     return OomCause{
         "growth",
         fmt::format("Memory had grown by {}, step by step, most of all at {}.", format_size(grown),
                     place),
-        fmt::format(
+        fix_or(fmt::format(
             "stop the growth at {}: find what keeps that line's memory from one step to the next",
-            place),
-        {site}};
+            place)),
+        {site},
+        lead->keeper};
+  }
+
+  std::optional<OomCause> left_behind() const {
+    const std::optional<Keeper> keeper = idle_keeper_at(process_, *analysis_.job.code, failures_);
+    if (!keeper || ratio(keeper->bytes, oom_.own_bytes) < tuning::kCauseShare) return std::nullopt;
+    const bool is_retry = keeper->steps.front()->type.ends_with("OutOfMemoryError");
+    return OomCause{"growth",
+                    fmt::format("{} of earlier work was still alive.", format_size(keeper->bytes)),
+                    fix_for_keeper(*keeper, {.follows_failure = is_retry}),
+                    {},
+                    keeper};
   }
 
   uint64_t held_by(const Leak& leak) const {

@@ -127,6 +127,7 @@ Finding describe(const Analysis& analysis, const std::vector<Oom>& ooms) {
 
   OomCause cause = classify_cause(analysis, worst);
   finding.cause = cause.name;
+  finding.keeper = cause.keeper;
   finding.fix = (worst.is_problem() ? "" : "if it is not meant, ") + cause.fix;
   for (const Site* site : cause.sites) finding.add_other_site(site);
   finding.summary = fmt::format(

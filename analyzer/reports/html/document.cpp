@@ -6,6 +6,7 @@
 #include "analyzer/analyses/roles.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
+#include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/reports/html/assets.h"
 #include "analyzer/reports/html/views.h"
 #include "analyzer/reports/json/values.h"
@@ -30,6 +31,13 @@ Json finding_json(const Finding& finding, Tables& tables) {
   json["severity"] = name_of(finding.severity);
   json["summary"] = clipped(finding.summary, kMaxProse);
   json["site"] = tables.site(finding.blame.site);
+  if (finding.keeper) {
+    json["keeper"] = {
+        {"text", clipped(name_keeper(*finding.keeper), kMaxProse)},
+        {"site", tables.site(finding.keeper->site)},
+        {"remark", finding.keeper->is_site_certain ? "stored here" : "probably stored here"},
+        {"rivals", tables.site_list(finding.keeper->rivals)}};
+  }
   json["remark"] = clipped(finding.site_remark);
   json["route"] = clipped(route_of(finding.blame));
   json["details"] = Json::array();

@@ -123,6 +123,7 @@ Json finding_json(const Finding& finding) {
   for (const Process* process : finding.processes) json["pids"].push_back(process->identity().pid);
   json["bytes"] = finding.bytes;
   json["site"] = site_json(finding.blame.site);
+  json["keeper"] = finding.keeper ? keeper_json(*finding.keeper) : Json();
   json["basis"] = name_of(finding.blame.basis);
   json["via"] = site_json(finding.blame.via);
   json["api"] = or_null(finding.blame.api);

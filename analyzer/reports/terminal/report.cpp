@@ -9,6 +9,7 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
+#include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/model/hidden_growth.h"
 #include "analyzer/reports/phrases.h"
 #include "analyzer/reports/report.h"
@@ -57,11 +58,25 @@ void write_site(Page& page, const Finding& finding) {
   if (const std::string caveat = caveat_of(blame); !caveat.empty()) page.line("  {}", caveat);
 }
 
+// `shown` is the line that follows anyway.
+void write_keeper(Page& page, const Keeper& keeper, const Site* shown = nullptr) {
+  page.paragraph("Kept by " + name_keeper(keeper), "  ", "    ");
+  if (keeper.site == nullptr || keeper.site == shown) return;
+  page.line("  {} ({}stored here)", paint(Style::kPlace, format_place_and_function(keeper.site)),
+            keeper.is_site_certain ? "" : "probably ");
+  page.line("      {}", cuttable_source(keeper.site));
+  for (const Site* rival : keeper.rivals) page.line("  or at {}", place_and_source(rival));
+}
+
 void write_finding(Page& page, const Finding& finding) {
   page.line("\n{}  {}", paint(finding.severity), paint(Style::kBold, finding.summary));
+  // A leak leads with its keeper, and a failure with the line that failed.
+  const bool keeper_leads = finding.kind == "growth";
+  if (finding.keeper && keeper_leads) write_keeper(page, *finding.keeper, finding.blame.site);
   write_site(page, finding);
   if (!finding.details.empty()) page.paragraph(join(finding.details, " "), "  ", "  ");
   for (const std::string& part : finding.sequel) page.paragraph(part, "  - ", "    ");
+  if (finding.keeper && !keeper_leads) write_keeper(page, *finding.keeper);
   page.some_of(finding.other_sites, kMaxOtherSites, "  ", [&](const Site* site) {
     page.line("  {}: {}", finding.other_sites_label, place_and_source(site));
   });

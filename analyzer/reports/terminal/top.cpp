@@ -9,6 +9,7 @@
 #include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
+#include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/reports/phrases.h"
 #include "analyzer/reports/terminal/layout.h"
 
@@ -193,6 +194,7 @@ Section finding_section(const Report& report) {
   std::vector<std::vector<std::string>> items;
   for (const Finding& finding : report.groups()) {
     items.push_back({fmt::format("{}  {}", paint(finding.severity), finding.summary)});
+    if (finding.keeper) items.back().push_back("  Kept by " + name_keeper(*finding.keeper));
     if (finding.blame.site != nullptr)
       items.back().push_back("  " + place_and_source(finding.blame.site));
   }

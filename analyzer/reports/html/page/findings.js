@@ -35,6 +35,15 @@ function blamedLine(finding) {
   );
 }
 
+function keeperBlock(keeper) {
+  return make(
+    "div.keeper",
+    make("p", make("b", "Kept by "), keeper.text),
+    keeper.site !== 0 && blamedLine(keeper),
+    make("ul.sites", keeper.rivals.map((site) => siteRow(site, "or at"))),
+  );
+}
+
 function findingBody(finding, showView) {
   const view = views.find((one) => one.replayed && one.findings.includes(finding)) ??
     views.find((one) => one.findings.includes(finding));
@@ -46,6 +55,7 @@ function findingBody(finding, showView) {
     "div.body",
     make(
       "div",
+      finding.keeper && keeperBlock(finding.keeper),
       finding.site !== 0 && blamedLine(finding),
       make("p.evidence", keepUnits([finding.caveat, ...finding.details].join(" ").trim())),
       make("ul.sequel", finding.sequel.map((text) => make("li", keepUnits(text)))),

@@ -1,0 +1,71 @@
+#include "analyzer/analyses/keepers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analyzer/analyses/tuning.h"
+
+namespace vramtrace {
+
+std::optional<Keeper> keeper_of(const Process& process, Code& code, const Kept& kept) {
+  const auto weigh = [&](const Census::Holding& holding) -> uint64_t {
+    if (holding.device != kept.device) return 0;
+    if (kept.mixed_stacks.contains(holding.stack)) return holding.old_bytes;
+    return kept.old_stacks.contains(holding.stack) ? holding.bytes : 0;
+  };
+  // Of the censuses that saw most, the latest. One that found a name beats those that did not.
+  const auto rank = [](const Keeper& keeper) {
+    return std::pair(!keeper.is_nameless(), keeper.bytes);
+  };
+  std::optional<Keeper> best;
+  for (const Census& census : process.records->censuses) {
+    if (census.time_ns < kept.since_ns) continue;
+    std::optional<Keeper> found = keeper_in(census, weigh);
+    if (found && (!best || rank(*found) >= rank(*best))) best = std::move(found);
+  }
+  if (best) add_storing_line(process, code, kept.blamed_stack, *best);
+  return best;
+}
+
+void add_keeper(Leak& leak, Code& code) {
+  const Trend& lead = leak.lead();
+  if (lead.totals->memory != Memory::kTensor || leak.kind == Leak::Kind::kWorkspaces) return;
+  Kept kept{.device = leak.device(),
+            .since_ns = lead.generations[1].birth.time_ns,
+            .blamed_stack = lead.totals->stack};
+  for (const Trend& trend : leak.trends) {
+    for (const Generation& generation : trend.generations) {
+      const bool is_in_use = &generation == &trend.generations.back() && !trend.is_rebuilt;
+      if (generation.blocks == 0) continue;
+      (is_in_use ? kept.mixed_stacks : kept.old_stacks)
+          .insert(leak.process->state().stacks[generation.totals].stack);
+    }
+  }
+  leak.keeper = keeper_of(*leak.process, code, kept);
+  leak.is_certain |= leak.keeper && keeps_slices(*leak.keeper) && leak.bytes >= tuning::kLeakBytes;
+}
+
+std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
+                                     const ledger::Failures& failures) {
+  const std::vector<Census>& censuses = process.records->censuses;
+  const auto census = std::ranges::find_if(censuses, [&](const Census& one) {
+    return one.reason == Census::Reason::kOutOfMemory && one.time_ns >= failures.last.time_ns &&
+           one.step == failures.last.step;
+  });
+  if (census == censuses.end()) return std::nullopt;
+  std::optional<Keeper> keeper = keeper_in(*census, [&](const Census::Holding& holding) {
+    return holding.device == failures.device ? holding.bytes : 0;
+  });
+  if (!keeper ||
+      (keeper->kind != Keeper::Kind::kException && keeper->kind != Keeper::Kind::kGarbage))
+    return std::nullopt;
+  add_storing_line(process, code, 0, *keeper);
+  return keeper;
+}
+
+bool keeps_slices(const Keeper& keeper) {
+  return keeper.bytes >= keeper.blocks * kMebibyte &&
+         ratio(keeper.used_bytes, keeper.bytes) <= tuning::kLargeShare;
+}
+
+}  // namespace vramtrace

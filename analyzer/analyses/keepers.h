@@ -1,0 +1,35 @@
+// The keeper of a leak, from the censuses in the trace, and the line that stores into it.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "analyzer/analyses/leaks.h"
+#include "analyzer/model/keeper.h"
+
+namespace vramtrace {
+
+// The blocks to ask about.
+struct Kept {
+  uint16_t device = 0;
+  std::set<uint32_t> old_stacks;    // All of their blocks are old.
+  std::set<uint32_t> mixed_stacks;  // They also have blocks that are still in use.
+  uint64_t since_ns = 0;            // Before this, nothing was kept by mistake.
+  uint32_t blamed_stack = 0;
+};
+
+std::optional<Keeper> keeper_of(const Process& process, Code& code, const Kept& kept);
+// Results that are collected on purpose become a certain leak if they are slices.
+void add_keeper(Leak& leak, Code& code);
+
+// The largest keeper when a request failed, if no running code can be using what it has.
+std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
+                                     const ledger::Failures& failures);
+
+// Its tensors are slices of far larger ones.
+bool keeps_slices(const Keeper& keeper);
+
+// Searches the user's source. `stack` allocated what is kept, or is 0.
+void add_storing_line(const Process& process, Code& code, uint32_t stack, Keeper& keeper);
+
+}  // namespace vramtrace
