@@ -5,6 +5,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "analyzer/analyses/tuning.h"
 #include "analyzer/frameworks/calls.h"
 
 namespace vramtrace {
@@ -46,6 +47,8 @@ class Sorter {
   }
 
   std::vector<Survivors> take() {
+    for (Survivors& survivors : all_) drop_workspaces(survivors.blocks);
+    std::erase_if(all_, [](const Survivors& survivors) { return survivors.blocks.empty(); });
     for (Survivors& survivors : all_) {
       std::ranges::sort(survivors.blocks, {}, [](const ledger::Block& block) {
         return std::tuple(block.birth.time_ns, block.birth.call_count, block.number);
@@ -61,6 +64,18 @@ class Sorter {
  private:
   // A stack, or a line, or a cell's text and a line in it.
   using Place = std::tuple<uint32_t, const Site*, std::string_view, uint32_t>;
+
+  // Some releases keep cuBLAS's workspaces from a line's first call on. One of a size is no pile.
+  void drop_workspaces(std::vector<ledger::Block>& blocks) const {
+    std::map<uint64_t, size_t> counts;
+    for (const ledger::Block& block : blocks) ++counts[block.bytes];
+    std::erase_if(blocks, [&](const ledger::Block& block) {
+      const ledger::StackTotals& totals = process_.state().stacks[block.totals];
+      return totals.memory == Memory::kTensor && block.number <= tuning::kLoopTurns &&
+             counts[block.bytes] == 1 && process_.stacks.pytorch().may_be_workspace(block.bytes) &&
+             (totals.lives.freed > 0 || is_surely_workspace(block.bytes));
+    });
+  }
 
   Place place_of(const Blame& blame, const ledger::Failures* failure) const {
     const Site* line = blame.lines.first;

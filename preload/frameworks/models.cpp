@@ -93,7 +93,10 @@ void mark_model_call() {
                 .detail = detail_of(Mark::kModelCall),
                 .flags = this_thread.model_flags});
   slot_of(model).store(model, std::memory_order_relaxed);
-  const LiveFrame caller = frame.caller();
+  LiveFrame caller = frame.caller();
+  // From Python 3.12, a call through C leaves a frame of the interpreter's own.
+  if (caller && (caller.function().empty() || caller.function() == "<interpreter trampoline>"))
+    caller = caller.caller();
   const void* owner = caller ? caller.first_argument() : nullptr;
   if (owner == nullptr || owner == model || slot_of(owner).load(std::memory_order_relaxed) != owner)
     return;

@@ -59,9 +59,13 @@ def keep_graphs(model, kept=[]):  # noqa: B006
         del kept[:10]
 
 
+# New streams come from a pool, so one would sooner or later be NCCL's.
+capturing = torch.cuda.Stream(DEVICE, priority=-1)
+
+
 def capture(_):
     graph, static = torch.cuda.CUDAGraph(), torch.ones(8, device="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(capturing):
         graph.capture_begin(capture_error_mode="thread_local")
         static.add_(1)
         time.sleep(0.02)
