@@ -25,6 +25,7 @@ struct Census {
     kIndex,  // Of a model's layer.
     kItem,   // Any item of a container.
     kClosure,
+    kDefault,  // Of a function's parameter.
     kCache,    // An argument or a result in a functools.lru_cache.
     kInside,   // The parent's type gives the reference no name.
     kGraph,    // Anything in the autograd graph of the parent.

@@ -23,10 +23,7 @@ struct Analysis : FindOptions {
     for (const auto& process : job.processes) {
       const std::vector<Oom> own = ooms_of(*process);
       ooms.insert(ooms.end(), own.begin(), own.end());
-      for (Leak& leak : leaks_of(*process, own)) {
-        add_keeper(leak, *job.code);
-        leaks.push_back(std::move(leak));
-      }
+      for (Leak& leak : leaks_of(*process, *job.code, own)) leaks.push_back(std::move(leak));
     }
   }
 

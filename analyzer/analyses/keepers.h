@@ -29,7 +29,7 @@ std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
 // Its tensors are slices of far larger ones.
 bool keeps_slices(const Keeper& keeper);
 
-// Searches the user's source. `stack` allocated what is kept, or is 0.
+// Searches the user's source. `stack` allocated what is kept; 0 stands for the keeper's own.
 void add_storing_line(const Process& process, Code& code, uint32_t stack, Keeper& keeper);
 
 }  // namespace vramtrace

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/time_spent.h"
 #include "analyzer/analyses/tuning.h"
 
@@ -89,8 +90,12 @@ bool is_of_same_call(const Trend& one, const Trend& other) {
 
 class LeakFinder {
  public:
-  LeakFinder(const Process& process, std::span<const Oom> ooms)
-      : process_(process), ooms_(ooms), trends_(trends_of(process, ooms)), taken_(trends_.size()) {}
+  LeakFinder(const Process& process, Code& code, std::span<const Oom> ooms)
+      : process_(process),
+        code_(code),
+        ooms_(ooms),
+        trends_(trends_of(process, ooms)),
+        taken_(trends_.size()) {}
 
   // A model that is kept also keeps its gradients and its optimizer's state. A graph also keeps the
   // model's input, and what the loss saved. Otherwise each line is a cause of its own.
@@ -109,6 +114,7 @@ class LeakFinder {
       });
     });
     std::erase_if(leaks_, [&](Leak& leak) { return !judge(leak); });
+    for (Leak& leak : leaks_) add_keeper(leak, code_);
     std::ranges::stable_sort(leaks_, std::greater(), &Leak::bytes);
     return std::move(leaks_);
   }
@@ -195,6 +201,11 @@ class LeakFinder {
         ran_out &&
         ratio(leak.stale_bytes, last_failure_on(ooms_, leak.device())->balance.total()) >=
             tuning::kCauseShare;
+    // Hooks that pile up, each with its latest output, grow just as a cache's layers do.
+    if (leak.kind == Kind::kKeyValues) {
+      add_keeper(leak, code_);
+      if (leak.keeper && leak.keeper->kind == Keeper::Kind::kHook) leak.kind = Kind::kSteady;
+    }
     if (leak.kind == Kind::kKeyValues && !filled_the_gpu) return false;
     if (lead.is_weights() && are_in_use(lead)) return false;
     if (are_workspaces(lead)) leak.kind = Kind::kWorkspaces;
@@ -291,6 +302,7 @@ class LeakFinder {
   }
 
   const Process& process_;
+  Code& code_;
   std::span<const Oom> ooms_;
   std::vector<Trend> trends_;
   std::vector<bool> taken_;
@@ -299,8 +311,8 @@ class LeakFinder {
 
 }  // namespace
 
-std::vector<Leak> leaks_of(const Process& process, std::span<const Oom> ooms) {
-  return LeakFinder(process, ooms).find();
+std::vector<Leak> leaks_of(const Process& process, Code& code, std::span<const Oom> ooms) {
+  return LeakFinder(process, code, ooms).find();
 }
 
 }  // namespace vramtrace

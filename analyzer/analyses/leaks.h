@@ -49,6 +49,6 @@ struct Leak {
 };
 
 // Largest first.
-std::vector<Leak> leaks_of(const Process& process, std::span<const Oom> ooms);
+std::vector<Leak> leaks_of(const Process& process, Code& code, std::span<const Oom> ooms);
 
 }  // namespace vramtrace

@@ -1,12 +1,10 @@
 // Storing a tensor makes no call that the recorder sees, so the line is searched for by the
 // keeper's name. That is advice only: no verdict turns on it.
 #include <algorithm>
-#include <functional>
-#include <map>
-#include <ranges>
-#include <span>
+#include <tuple>
 
 #include "analyzer/analyses/keepers.h"
+#include "analyzer/analyses/user_source.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/blame/stores.h"
 #include "analyzer/frameworks/statements.h"
@@ -17,104 +15,144 @@ namespace {
 
 using Kind = Keeper::Kind;
 using Link = Census::Link;
-using Matches = std::function<bool(std::string_view)>;
+using Node = Census::Node;
 
 // With more lines than this to choose from, and nothing to go by, none is named.
 constexpr size_t kMostRivals = 3;
 
+// What the only matching line needs before it is named without "probably".
+enum class Proof { kNothing, kATie, kOutOfReach };
+
 class Search {
  public:
   Search(const Process& process, Code& code, uint32_t stack, Keeper& keeper)
-      : process_(process), code_(code), keeper_(keeper), stack_(process.stacks.sites(stack)) {
-    std::erase_if(stack_, [](const Site* site) { return !is_users(site); });
-    for (const Activity& activity : process.activities) {
-      for (const Site* site : process.stacks.sites(activity.stack)) {
-        if (is_users(site)) known_.try_emplace({site->file, site->line}, site);
-      }
-    }
-    for (const auto& [place, site] : known_) files_.insert(site->file);
-    for (const Census::Node* step : keeper.steps) {
-      const Site* top = step->file.empty() ? nullptr : line_of(step->file, 0);
-      if (is_users(top)) files_.insert(top->file);
-    }
+      : source_(process, code), keeper_(keeper), stack_(process.stacks.sites(stack)) {
+    std::erase_if(stack_, [](const Site* site) { return !UserSource::is_users(site); });
+    for (const Node* step : keeper.steps) source_.add_file(step->file);
   }
 
   void find() {
-    const Keeper::Steps& steps = keeper_.steps;
-    if (keeper_.kind == Kind::kHook) return choose(lines_that(registers_hook), true);
-    if (keeper_.kind == Kind::kGradient) return choose(lines_that(creates_graph), true);
+    if (keeper_.kind == Kind::kHook)
+      return choose(source_.lines_that(registers_hook), Proof::kNothing);
+    if (keeper_.kind == Kind::kGradient)
+      return choose(source_.lines_that(creates_graph), Proof::kNothing);
     if (keeper_.kind == Kind::kCache) return find_cache();
-    if (keeper_.kind == Kind::kException || keeper_.kind == Kind::kNotebook) return;
+    if (keeper_.kind == Kind::kNotebook) return;
     if (keeper_.cycle.size() > 1) return find_link(*keeper_.cycle[1]);
 
     // A library may fill its own list when the user calls `metric.update(x)`.
-    const size_t end = keeper_.pile.value_or(0) > 0 ? *keeper_.pile : steps.size();
-    Target target;
+    const size_t end = keeper_.pile.value_or(0) > 0 ? *keeper_.pile : keeper_.steps.size();
     bool is_direct = true;
-    for (const Census::Node* step : std::views::reverse(std::span(steps).first(end))) {
-      if (step->link == Link::kKey) target.keys.insert(target.keys.begin(), step->name);
-      if (step->link == Link::kItem) target.keys.clear();
-      if (step->name.empty() || step->link == Link::kKey || step->link == Link::kIndex) continue;
-      target.name = step->name;
-      target.is_attribute = step->link == Link::kAttribute;
-      Sites lines = stores(*step, target, Store::kAdds);
-      if (lines.empty() && is_direct && !keeper_.pile)
-        lines = stores(*step, target, Store::kAssigns);
-      if (!lines.empty()) return choose(lines, false, is_direct);
-      target.keys.clear();
+    for (size_t at = end; at-- > 0;) {
+      const Node& step = *keeper_.steps[at];
+      if (step.link == Link::kKey) target_.keys.insert(target_.keys.begin(), step.name);
+      if (step.link == Link::kItem) target_.keys.clear();
+      if (step.name.empty() || step.link == Link::kKey || step.link == Link::kIndex) continue;
+      target_.name = step.name;
+      target_.is_attribute = step.link == Link::kAttribute;
+      owner_ = target_.is_attribute && at > 0 ? keeper_.steps[at - 1]->type : "";
+      if (find_stores(step, is_direct)) return add_carried(step);
+      target_.keys.clear();
       is_direct = false;
     }
   }
 
  private:
-  static bool is_users(const Site* site) {
-    return site != nullptr && site->is_python && site->owner == Owner::kUser;
-  }
-
-  // A line that is on a stack has its function's name.
-  const Site* line_of(const std::string& file, uint32_t line) const {
-    const Site* bare = code_.python_site(*process_.records, process_.stacks.pytorch(), file, line);
-    const auto known = known_.find({bare->file, line});
-    return known != known_.end() ? known->second : bare;
-  }
-
-  // Of a notebook's cells, the trace has the lines on stacks and those that name a keeper.
-  Sites lines_that(const Matches& matches) const {
-    const auto is_match = [&](std::string_view line) { return matches(code_of(line)); };
-    Sites lines;
-    for (const auto& [file, cell] : process_.records->cells) {
-      for (const auto& [line, text] : cell.lines) {
-        if (is_match(text)) lines.push_back(line_of(file, line));
-      }
+  // From the plainest way to store to the least plain. Returns whether any line matched.
+  bool find_stores(const Node& step, bool is_direct) {
+    Sites lines = stores(step, Store::kAdds);
+    const Sites aliased = stores_by_alias(step);
+    lines.insert(lines.end(), aliased.begin(), aliased.end());
+    Proof proof = is_direct && aliased.empty() ? Proof::kATie : Proof::kOutOfReach;
+    if (lines.empty() && is_direct) {
+      lines = stores(step, keeper_.pile ? Store::kCollects : Store::kAssigns);
+      // A graph that piles up needs a value that is made from the one before.
+      if (keeper_.has_graphs) proof = Proof::kOutOfReach;
     }
-    for (const std::string& file : files_) {
-      if (!file.starts_with('/')) continue;
-      for (const uint32_t line : code_.catalog().find_lines(file, is_match))
-        lines.push_back(line_of(file, line));
+    if (lines.empty() && is_direct && keeper_.pile) {
+      lines = stores(step, Store::kHandsOver);
+      std::erase_if(lines, [&](const Site* line) { return !is_tied(line); });
+      proof = Proof::kOutOfReach;
     }
-    std::ranges::sort(lines, {}, [](const Site* site) { return std::tie(site->file, site->line); });
-    lines.erase(std::ranges::unique(lines).begin(), lines.end());
-    return lines;
+    choose(lines, proof);
+    return !lines.empty();
   }
 
   // Another module may reach a global as an attribute.
-  Sites stores(const Census::Node& step, const Target& target, Store how) const {
+  Sites stores(const Node& step, Store how) const {
     const bool is_shared = step.link == Link::kGlobal && step.scope != "__main__";
-    return lines_that([&](std::string_view line) {
-      return store_in(line, target) == how ||
-             (is_shared && store_in(line, {target.name, true, target.keys}) == how);
+    Sites lines = source_.lines_that([&](std::string_view line) {
+      return store_in(line, target_) == how ||
+             (is_shared && store_in(line, {target_.name, true, target_.keys}) == how);
     });
+    std::erase_if(lines, [&](const Site* line) { return means_another(line, step); });
+    return lines;
   }
 
-  void find_link(const Census::Node& link) {
+  // `bucket = stats[split]`, and then `bucket.append(x)` in the same function.
+  Sites stores_by_alias(const Node& step) const {
+    Sites lines;
+    for (const Site* naming : stores(step, Store::kAliases)) {
+      for (const std::string_view name : names_assigned(code_of(naming->source))) {
+        const Target alias{std::string(name)};
+        for (const Site* line : source_.lines_that([&](std::string_view text) {
+               return store_in(text, alias) == Store::kAdds || text.starts_with(alias.name + '(');
+             })) {
+          if (line->file == naming->file && source_.scope_of(line) == source_.scope_of(naming))
+            lines.push_back(line);
+        }
+      }
+    }
+    return lines;
+  }
+
+  // The line's function has a variable of its own by that name, and it is not the keeper.
+  bool means_another(const Site* line, const Node& step) const {
+    const auto scope = source_.scope_of(line);
+    if (target_.is_attribute || !scope || step.link == Link::kClosure) return false;
+    if (step.link == Link::kLocal && scope->function.empty()) return true;
+    if (scope->function.empty() || (step.link == Link::kLocal && scope->function == step.scope))
+      return false;
+    const auto has_line = [&](const UserSource::Matches& matches) {
+      return std::ranges::any_of(source_.lines_that(matches), [&](const Site* other) {
+        return source_.scope_of(other) == scope;
+      });
+    };
+    const auto binds = [&](std::string_view text) { return rebinds(text, target_.name); };
+    const auto shares = [&](std::string_view text) {
+      return starts_with_any(text, {"global ", "nonlocal "}) && mentions(text, target_.name);
+    };
+    return step.link != Link::kDefault && has_line(binds) && !has_line(shares);
+  }
+
+  // `h, c = cell(x, (h, c))` keeps one graph under two names.
+  void add_carried(const Node& step) {
+    if (keeper_.site == nullptr || !keeper_.has_graphs || &step != keeper_.steps.back()) return;
+    const std::string_view line = code_of(keeper_.site->source);
+    for (const std::string_view name : names_assigned(line)) {
+      const bool is_tensor = std::ranges::any_of(keeper_.census->nodes, [&](const Node& other) {
+        return other.parent == step.parent && other.name == name && other.sort == step.sort;
+      });
+      const std::string path =
+          keeper_.path.substr(0, keeper_.path.size() - step.name.size()) + std::string(name);
+      if (name != step.name && is_tensor && mentions(line.substr(line.find('=')), name) &&
+          std::ranges::count(keeper_.others, path) == 0) {
+        keeper_.others.push_back(path);
+      }
+    }
+  }
+
+  void find_link(const Node& link) {
     if (link.link == Link::kAttribute) {
-      const Target target{link.name, true};
-      choose(lines_that([&](auto line) { return store_in(line, target) != Store::kNone; }), true);
+      target_ = {link.name, true};
+      choose(
+          source_.lines_that([&](auto line) { return store_in(line, target_) >= Store::kAssigns; }),
+          Proof::kNothing);
     } else if (link.link == Link::kKey) {
-      choose(lines_that([&](std::string_view line) {
-               return contains_any(line, {'"' + link.name + "\"] = ", '\'' + link.name + "'] = "});
-             }),
-             true);
+      choose(source_.lines_that([&](std::string_view line) {
+        return contains_any(line, {'"' + link.name + "\"] = ", '\'' + link.name + "'] = "});
+      }),
+             Proof::kNothing);
     }
   }
 
@@ -123,26 +161,35 @@ class Search {
     constexpr uint32_t kMostDecorators = 3;
     if (keeper_.steps.size() < 2) return;
     const std::string& name = keeper_.steps.end()[-2]->name;
-    const Sites heads =
-        lines_that([&](std::string_view line) { return line.starts_with("def " + name + '('); });
-    Sites caches = lines_that(makes_cache);
+    const Sites heads = source_.lines_that(
+        [&](std::string_view line) { return name_defined(line, "def") == name; });
+    Sites caches = source_.lines_that(makes_cache);
     std::erase_if(caches, [&](const Site* cache) {
       if (!cache->source.starts_with('@')) return !mentions(code_of(cache->source), name);
       return std::ranges::none_of(heads, [&](const Site* head) {
         return head->file == cache->file && head->line - cache->line <= kMostDecorators;
       });
     });
-    choose(caches, true);
+    choose(caches, Proof::kNothing);
   }
 
-  // It is on the stack that allocated, or names what a line of that stack assigned.
+  // It is on the stack that allocated, or names what a line of that stack assigned in its function.
   bool is_tied(const Site* line) const {
     return std::ranges::any_of(stack_, [&](const Site* caller) {
-      return caller == line || (caller->file == line->file &&
-                                std::ranges::any_of(names_assigned(caller->source), [&](auto name) {
-                                  return mentions(code_of(line->source), name);
-                                }));
+      const auto is_named = [&](std::string_view name) {
+        return name != target_.name && mentions(code_of(line->source), name);
+      };
+      return caller == line ||
+             (caller->file == line->file && source_.scope_of(caller) == source_.scope_of(line) &&
+              std::ranges::any_of(names_assigned(caller->source), is_named));
     });
+  }
+
+  // `self.values` in a method of another class. That may be a base class.
+  bool is_foreign(const Site* line) const {
+    const auto scope = source_.scope_of(line);
+    return scope && !scope->owner.empty() && !owner_.empty() && scope->owner != owner_ &&
+           contains(line->source, "self." + target_.name);
   }
 
   uint32_t distance_of(const Site* line) const {
@@ -154,30 +201,30 @@ class Search {
     return least;
   }
 
-  // `is_telling`: the statement is so particular that the only one needs no tie.
-  void choose(Sites lines, bool is_telling, bool is_direct = true) {
-    std::ranges::stable_sort(
-        lines, {}, [&](const Site* line) { return std::pair(!is_tied(line), distance_of(line)); });
+  void choose(Sites lines, Proof proof) {
+    std::ranges::stable_sort(lines, {}, [&](const Site* line) {
+      return std::tuple(is_foreign(line), !is_tied(line), distance_of(line));
+    });
     if (lines.empty() || (lines.size() > kMostRivals + 1 && !is_tied(lines.front()))) return;
     keeper_.site = lines.front();
     keeper_.is_site_certain =
-        lines.size() == 1 && is_direct && (is_telling || is_tied(lines.front()));
+        lines.size() == 1 &&
+        (proof == Proof::kNothing || (proof == Proof::kATie && is_tied(lines.front())));
     keeper_.rivals.assign(lines.begin() + 1,
                           lines.begin() + std::min(lines.size(), kMostRivals + 1));
   }
 
-  const Process& process_;
-  Code& code_;
+  UserSource source_;
   Keeper& keeper_;
   Sites stack_;
-  std::map<std::pair<std::string, uint32_t>, const Site*> known_;
-  std::set<std::string> files_;
+  Target target_;
+  std::string owner_;  // The class whose attribute the target is.
 };
 
 }  // namespace
 
 void add_storing_line(const Process& process, Code& code, uint32_t stack, Keeper& keeper) {
-  Search(process, code, stack, keeper).find();
+  Search(process, code, stack != 0 ? stack : keeper.stack, keeper).find();
 }
 
 }  // namespace vramtrace

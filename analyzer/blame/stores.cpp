@@ -62,8 +62,32 @@ bool is_on_the_cpu(std::string_view value) {
          is_any(value, {"None", "[]", "{}", "0", "0.0", "1", "True", "False"});
 }
 
-// `rest` follows the name.
-Store store_after(std::string_view rest, const Target& target, bool is_statement) {
+// Of the `=` of an assignment, or nowhere.
+size_t place_of_equals(std::string_view line) {
+  return scan(line, [&](size_t at, int depth) {
+    return depth == 0 && line[at] == '=' && !line.substr(at + 1).starts_with('=') &&
+           (at == 0 || !contains("=!<>", line.substr(at - 1, 1)));
+  });
+}
+
+bool adds_to_its_object(std::string_view method) {
+  // PyTorch's operators that work in place end with an underscore.
+  return is_any(method, {"append", "appendleft", "extend", "add", "insert", "put", "put_nowait",
+                         "push", "update"}) ||
+         (method.ends_with('_') && !method.starts_with('_') &&
+          !is_any(method, {"zero_", "fill_", "detach_", "requires_grad_"}));
+}
+
+// Where a name stands in its line.
+struct Use {
+  std::string_view rest;        // What follows it.
+  std::string_view value;       // What the line assigns, if the name is to the left of that.
+  bool is_whole_value = false;  // It begins the value that a line assigns to a plain variable.
+  bool is_argument = false;
+};
+
+Store store_of(const Use& use, const Target& target) {
+  std::string_view rest = use.rest;
   size_t subscripts = 0;
   for (;; ++subscripts) {
     if (starts_with_any(rest, {".setdefault(", ".get("})) {
@@ -86,20 +110,23 @@ Store store_after(std::string_view rest, const Target& target, bool is_statement
   if (rest.starts_with('.')) {
     const std::string_view method = leading_name(rest.substr(1));
     rest.remove_prefix(1 + method.size());
-    const bool adds = is_any(method, {"append", "appendleft", "extend", "add", "insert", "put",
-                                      "put_nowait", "push", "update", "add_"});
-    return adds && !(rest.starts_with('(') && is_on_the_cpu(take_brackets(rest))) ? Store::kAdds
-                                                                                  : Store::kNone;
+    if (!adds_to_its_object(method)) return Store::kNone;
+    if (rest.empty() && use.is_whole_value) return Store::kAliases;
+    return rest.starts_with('(') && is_on_the_cpu(take_brackets(rest)) ? Store::kNone
+                                                                       : Store::kAdds;
   }
   rest = trim(rest);
+  if (rest.empty() && use.is_whole_value) return Store::kAliases;
+  if (use.is_argument && starts_with_any(rest, {",", ")"})) return Store::kHandsOver;
   const bool augments = starts_with_any(rest, {"+=", "-=", "*=", "|="});
-  if (!is_statement || (!augments && (!rest.starts_with('=') || rest.starts_with("=="))))
+  if (use.value.empty() || is_on_the_cpu(use.value) ||
+      (!augments && !starts_with_any(rest, {"=", ",", ")", ":"})))
     return Store::kNone;
-  const std::string_view value = rest.substr(augments ? 2 : 1);
-  if (is_on_the_cpu(value)) return Store::kNone;
-  return augments || subscripts > target.keys.size() || mentions(value, target.name)
-             ? Store::kAdds
-             : Store::kAssigns;
+  if (augments || subscripts > target.keys.size() || mentions(use.value, target.name))
+    return Store::kAdds;
+  const bool collects =
+      contains(use.value, " for ") && !contains_any(use.value, {"[]", "list()", "deque("});
+  return collects ? Store::kCollects : Store::kAssigns;
 }
 
 bool is_name_at(std::string_view line, size_t at, std::string_view name) {
@@ -120,23 +147,35 @@ Store store_in(std::string_view line, const Target& target) {
   Store most = Store::kNone;
   if (target.name.empty() || !contains(line, target.name)) return most;
   line = code_of(line);
+  if (starts_with_any(line, {"def ", "async def ", "class "})) return most;
+  const size_t equals = place_of_equals(line);
+  const bool assigns_variable =
+      equals != kNowhere && trim(line.substr(leading_name(line).size())).starts_with('=');
+  char bracket = 0;  // The outermost, unless it only groups the targets of an assignment.
   scan(line, [&](size_t at, int depth) {
+    if (depth == 0)
+      bracket = line[at] == '(' && (at == 0 || !is_in_name(line[at - 1])) ? '\0' : line[at];
     if (!is_name_at(line, at, target.name) ||
         (at > 0 && line[at - 1] == '.') != target.is_attribute)
       return false;
-    const bool is_pushed = depth > 0 && contains(line.substr(0, at), "heappush(") &&
-                           !contains(line.substr(0, at), ",");
-    most = std::max(
-        most, is_pushed ? Store::kAdds
-                        : store_after(line.substr(at + target.name.size()), target, depth == 0));
+    std::string_view before = line.substr(0, at);
+    while (!before.empty() && (is_in_name(before.back()) || before.ends_with('.')))
+      before.remove_suffix(1);
+    before = trim(before);
+    const bool is_target = equals != kNowhere && at < equals && (depth == 0 || bracket == 0);
+    const Use use{.rest = line.substr(at + target.name.size()),
+                  .value = is_target ? line.substr(equals + 1) : "",
+                  .is_whole_value = assigns_variable && before.size() == equals + 1,
+                  .is_argument = !is_target && depth > 0 && contains(line, ",") &&
+                                 (before.ends_with('(') || before.ends_with(','))};
+    most = std::max(most, before.ends_with("heappush(") ? Store::kAdds : store_of(use, target));
     return false;
   });
   return most;
 }
 
 std::vector<std::string_view> names_assigned(std::string_view line) {
-  const size_t equals =
-      scan(line, [&](size_t at, int depth) { return depth == 0 && line[at] == '='; });
+  const size_t equals = place_of_equals(line);
   std::vector<std::string_view> names;
   for (size_t at = 0; equals != kNowhere && at < equals; ++at) {
     const std::string_view name = leading_name(line.substr(at));
@@ -144,6 +183,21 @@ std::vector<std::string_view> names_assigned(std::string_view line) {
     at += name.size();
   }
   return names;
+}
+
+bool rebinds(std::string_view line, std::string_view name) {
+  const size_t equals = place_of_equals(line);
+  const std::string_view targets = line.substr(0, equals == kNowhere ? 0 : equals + 1);
+  return scan(targets, [&](size_t at, int depth) {
+           return depth == 0 && is_name_at(targets, at, name) &&
+                  (at == 0 || targets[at - 1] != '.') &&
+                  starts_with_any(trim(targets.substr(at + name.size())), {"=", ",", ":"});
+         }) != kNowhere;
+}
+
+std::string_view name_defined(std::string_view line, std::string_view keyword) {
+  if (line.starts_with("async ")) line = trim(line.substr(line.find(' ')));
+  return leading_name(line) == keyword ? leading_name(trim(line.substr(keyword.size()))) : "";
 }
 
 }  // namespace vramtrace

@@ -15,8 +15,11 @@ struct Target {
 
 enum class Store {
   kNone,
-  kAssigns,  // x = y
-  kAdds,     // x.append(y), x[k] = y, x += y, x = f(x, y)
+  kHandsOver,  // f(x, y)
+  kAliases,    // y = x[k], y = x.append
+  kAssigns,    // x = y
+  kCollects,   // x = [f(y) for y in z]
+  kAdds,       // x.append(y), x[k] = y, x += y, x = f(x, y)
 };
 
 // kNone too when the value is plainly no tensor on a GPU, as with `x.append(y.item())`.
@@ -27,5 +30,9 @@ std::string_view code_of(std::string_view line);
 bool mentions(std::string_view line, std::string_view name);
 // The variables to the left of its `=`.
 std::vector<std::string_view> names_assigned(std::string_view line);
+// Whether it gives a plain variable a value, which makes the variable its function's own.
+bool rebinds(std::string_view line, std::string_view name);
+// What follows `keyword`, which is "def" or "class". Empty for any other line.
+std::string_view name_defined(std::string_view line, std::string_view keyword);
 
 }  // namespace vramtrace

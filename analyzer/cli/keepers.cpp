@@ -51,9 +51,9 @@ std::string ask(const Process& process) {
     const bool has_tensors = std::ranges::count(process.state().stacks, Memory::kTensor,
                                                 &ledger::StackTotals::memory) > 0;
     return note != records.notes.end() ? *note
-           : has_tensors
-               ? "keepers are off. Start the job with vramtrace run, or with VRAMTRACE_KEEPERS=1"
-               : "it has made no PyTorch tensor on a GPU";
+           : has_tensors ? "keepers are off. Leave out --no-keepers, or set VRAMTRACE_KEEPERS=1 "
+                           "beside LD_PRELOAD"
+                         : "it has made no PyTorch tensor on a GPU";
   }
   const fs::path request = process.folder / format::kRequestFile;
   const int file = open(request.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0600);
@@ -123,6 +123,7 @@ int keepers_command(const KeepersOptions& options) {
 
   std::vector<KeepersAnswer> answers;
   for (const auto& process : job.processes) {
+    if (process->gpus.empty()) continue;
     const auto known = troubles.try_emplace(process->folder, "it has only just started").first;
     answers.push_back(answer_of(job, *process, known->second));
   }

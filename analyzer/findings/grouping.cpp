@@ -79,7 +79,8 @@ std::string fix_of_roots(std::vector<const Finding*> roots) {
       const Site* place = root->keeper ? root->keeper->site : caller_of(*root);
       if (place == nullptr && root->keeper) continue;
       const bool is_doubtful = root->keeper && !root->keeper->is_site_certain;
-      places.push_back(format_place(place) + (is_doubtful ? " (probably)" : ""));
+      const std::string text = format_place(place) + (is_doubtful ? " (probably)" : "");
+      if (std::ranges::count(places, text) == 0) places.push_back(text);
     }
     if (places.empty()) {
       fix += (fix.empty() ? "" : ". Also, ") + alike.front()->fix;

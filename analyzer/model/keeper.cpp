@@ -46,6 +46,8 @@ std::string text_of(const Node& node, bool is_root) {
       return "[*]";
     case Link::kClosure:
       return ".<closure>." + node.name;
+    case Link::kDefault:
+      return ".<default>." + node.name;
     case Link::kCache:
       return ".<cache>";
     case Link::kGraph:
@@ -58,9 +60,26 @@ std::string text_of(const Node& node, bool is_root) {
   return node.sort == Sort::kTraceback ? ".__traceback__" : ".<" + short_type(node) + '>';
 }
 
+// A library's private attributes say nothing. Where they lead to an instance of the user's class,
+// that class stands for them.
 std::string text_of(std::span<const Node* const> steps) {
   std::string text;
-  for (const Node* step : steps) text += text_of(*step, step == steps.front());
+  std::string before_library;
+  bool is_private = false;
+  for (size_t at = 0; at < steps.size(); ++at) {
+    const Node& step = *steps[at];
+    const bool is_users = step.link > Link::kStatement && !step.file.empty();
+    is_private =
+        step.objects <= 1 &&
+        (is_private || (step.link == Link::kAttribute && step.name.starts_with('_') &&
+                        !step.name.starts_with("__") && (at == 1 || steps[at - 1]->file.empty())));
+    text += text_of(step, at == 0);
+    if (is_users && is_private) text = before_library + ".<" + short_type(step) + '>';
+    if (at == 0 || is_users || step.objects > 1) {
+      before_library = text;
+      is_private = false;
+    }
+  }
   return text;
 }
 
@@ -73,6 +92,7 @@ class Tree {
     uint64_t blocks = 0;
     uint64_t used_bytes = 0;
     uint64_t weight_in_graphs = 0;
+    std::pair<uint64_t, uint32_t> largest;  // A holding's weight and stack.
   };
 
   Tree(const Census& census, const Weigh& weigh)
@@ -81,7 +101,12 @@ class Tree {
       Sum& sum = sums_[number];
       for (const Census::Holding& holding : node(number).holdings) {
         if (weigh(holding) > 0)
-          add(sum, {weigh(holding), holding.bytes, holding.blocks, holding.used_bytes});
+          add(sum, {weigh(holding),
+                    holding.bytes,
+                    holding.blocks,
+                    holding.used_bytes,
+                    0,
+                    {weigh(holding), holding.stack}});
       }
       if (node(number).link == Link::kGraph) sum.weight_in_graphs = sum.weight;
       add(sums_[node(number).parent], sum);
@@ -98,6 +123,23 @@ class Tree {
     const auto found = std::ranges::max_element(children_[number], {},
                                                 [&](size_t child) { return sums_[child].weight; });
     return found != children_[number].end() ? *found : 0;
+  }
+
+  // The nodes below this one that are keepers of their own. A model stands for its layers and its
+  // weights, but not for a list or a graph that any of them has.
+  void add_parts(size_t number, std::vector<size_t>& parts) const {
+    const Sort sort = node(number).sort;
+    for (const size_t child : children_[number]) {
+      const Node& below = node(child);
+      if (below.link == Link::kGraph || below.closes_cycle) continue;
+      if (sort != Sort::kModel && sort != Sort::kMetric) {
+        parts.push_back(child);
+      } else if (below.sort == Sort::kModel) {
+        add_parts(child, parts);
+      } else if (!is_tensor(below) || sums_[child].weight_in_graphs > 0) {
+        parts.push_back(child);
+      }
+    }
   }
 
   Keeper keeper_at(size_t last) const {
@@ -117,6 +159,7 @@ class Tree {
     keeper.bytes = below.bytes;
     keeper.blocks = below.blocks;
     keeper.used_bytes = below.used_bytes;
+    keeper.stack = below.largest.second;
     const std::vector<size_t>& next = children_[number_of(keeper.steps.back())];
     keeper.has_graphs = below.weight_in_graphs > 0 || std::ranges::any_of(next, [&](size_t child) {
                           return node(child).link == Link::kGraph && node(child).objects > 1;
@@ -144,8 +187,12 @@ class Tree {
 
  private:
   static void add(Sum& sum, const Sum& more) {
-    sum = {sum.weight + more.weight, sum.bytes + more.bytes, sum.blocks + more.blocks,
-           sum.used_bytes + more.used_bytes, sum.weight_in_graphs + more.weight_in_graphs};
+    sum = {sum.weight + more.weight,
+           sum.bytes + more.bytes,
+           sum.blocks + more.blocks,
+           sum.used_bytes + more.used_bytes,
+           sum.weight_in_graphs + more.weight_in_graphs,
+           std::max(sum.largest, more.largest)};
   }
 
   size_t number_of(const Node* step) const { return step - census_.nodes.data() + 1; }
@@ -262,9 +309,27 @@ std::optional<Keeper> keeper_in(const Census& census, const Weigh& weigh) {
       if (tree.node(other).link <= Link::kLocal && is_main_part(other, all)) last = other;
     }
   }
-  while (is_main_part(tree.heaviest_child(last), tree.sum(last).weight))
-    last = tree.heaviest_child(last);
-  return tree.keeper_at(last);
+  std::vector<size_t> forks;
+  const auto end_of = [&](size_t number, std::vector<size_t>* beside) {
+    while (is_main_part(tree.heaviest_child(number), tree.sum(number).weight)) {
+      const size_t next = tree.heaviest_child(number);
+      for (const size_t other : tree.children(number)) {
+        if (beside != nullptr && other != next && is_main_part(other, tree.sum(next).weight))
+          beside->push_back(other);
+      }
+      number = next;
+    }
+    return number;
+  };
+  Keeper keeper = tree.keeper_at(end_of(last, &forks));
+  if (keeper.kind != Kind::kVariable) return keeper;
+  for (const size_t fork : forks) {
+    const Keeper other = tree.keeper_at(end_of(fork, nullptr));
+    // One that parts below the pile goes with its items.
+    if (!keeper.pile || std::ranges::count(other.steps, keeper.steps[*keeper.pile]) == 0)
+      keeper.others.push_back(path_of(other, other.pile.value_or(SIZE_MAX)));
+  }
+  return keeper;
 }
 
 std::vector<Keeper> keepers_in(const Census& census) {
@@ -274,21 +339,18 @@ std::vector<Keeper> keepers_in(const Census& census) {
     const size_t number = open.back();
     open.pop_back();
     const Node& node = tree.node(number);
-    const bool is_one_thing = node.sort == Sort::kModel || node.sort == Sort::kMetric;
-    const bool is_end = node.objects > 1 || node.link == Link::kCache ||
-                        (node.sort != Sort::kOther && !is_one_thing);
+    const bool is_end =
+        node.objects > 1 || node.link == Link::kCache ||
+        (node.sort != Sort::kOther && node.sort != Sort::kModel && node.sort != Sort::kMetric);
     Keeper keeper = tree.keeper_at(number);
-    // A model stands for its layers and its weights, but not for a list that it has.
-    for (const size_t child : tree.children(number)) {
-      const Node& below = tree.node(child);
-      if (is_end || below.link == Link::kGraph || below.closes_cycle ||
-          (is_one_thing && (below.sort == Sort::kModel || is_tensor(below)))) {
-        continue;
-      }
-      open.push_back(child);
-      keeper.bytes -= std::min(keeper.bytes, tree.sum(child).bytes);
-      keeper.blocks -= std::min(keeper.blocks, tree.sum(child).blocks);
-      keeper.used_bytes -= std::min(keeper.used_bytes, tree.sum(child).used_bytes);
+    std::vector<size_t> parts;
+    if (!is_end) tree.add_parts(number, parts);
+    keeper.has_graphs &= parts.empty();
+    for (const size_t part : parts) {
+      open.push_back(part);
+      keeper.bytes -= std::min(keeper.bytes, tree.sum(part).bytes);
+      keeper.blocks -= std::min(keeper.blocks, tree.sum(part).blocks);
+      keeper.used_bytes -= std::min(keeper.used_bytes, tree.sum(part).used_bytes);
     }
     if (keeper.bytes > 0) keepers.push_back(std::move(keeper));
   }

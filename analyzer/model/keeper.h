@@ -37,11 +37,13 @@ struct Keeper {
   std::string path;            // trainer.history["val"][*]
   Steps cycle;                 // From the root until just before it again.
   std::string cycle_path;
-  std::string type;    // Of what holds the pile, or else of the last step.
-  uint64_t count = 0;  // Of the pile's items.
+  std::vector<std::string> others;  // Paths beside it that keep the same kind of blocks.
+  std::string type;                 // Of what holds the pile, or else of the last step.
+  uint64_t count = 0;               // Of the pile's items.
   uint64_t bytes = 0;
   uint64_t blocks = 0;
   uint64_t used_bytes = 0;  // By the elements of the tensors that are kept.
+  uint32_t stack = 0;       // Of its largest holding.
   bool has_graphs = false;
 
   // The line that stores them, and others that might.

@@ -32,6 +32,26 @@ bool is_source_code(const std::string& path, std::istream& file) {
   return is_script;
 }
 
+// Follows Python's indentation, one line at a time.
+class Outline {
+ public:
+  uint32_t header_of(std::string_view line) {
+    ++number_;
+    const size_t indent = line.find_first_not_of(" \t\r");
+    const std::string_view text = trim(line);
+    const bool counts = !text.empty() && !starts_with_any(text, {"#", ")", "]", "}"});
+    while (counts && !open_.empty() && open_.back().first >= indent) open_.pop_back();
+    const uint32_t header = open_.empty() ? 0 : open_.back().second;
+    if (starts_with_any(text, {"def ", "async def ", "class "}))
+      open_.emplace_back(indent, number_);
+    return header;
+  }
+
+ private:
+  uint32_t number_ = 0;
+  std::vector<std::pair<size_t, uint32_t>> open_;  // Indentations and lines.
+};
+
 }  // namespace
 
 void Catalog::add_start_time(uint64_t unix_ns) {
@@ -76,9 +96,11 @@ Catalog::Source& Catalog::open(const std::string& path) {
   if (size == 0 || size > kMaxSourceFileBytes || source_bytes_ > kMaxSourceBytes) return source;
   std::ifstream file(path);
   if (!is_source_code(path, file)) return source;
+  Outline outline;
   for (std::string line; std::getline(file, line);) {
     if (source.lines.empty() && line.starts_with("\uFEFF")) line.erase(0, 3);
     source.lines.emplace_back(trim(line).substr(0, kMaxLineBytes));
+    source.headers.push_back(outline.header_of(line));
     source_bytes_ += sizeof(std::string) + source.lines.back().size();
   }
   const uint64_t start_seconds = start_unix_ns_ / 1'000'000'000;
@@ -121,6 +143,15 @@ std::vector<uint32_t> Catalog::find_lines(const std::string& path,
     if (matches(text)) numbers.push_back(number);
   }
   return numbers;
+}
+
+std::optional<uint32_t> Catalog::header_of(const std::string& path, uint32_t number) {
+  const std::lock_guard lock(mutex_);
+  Source& source = open(path);
+  if (number != 0 && number <= source.lines.size())
+    has_news_ |= source.known_headers.try_emplace(number, source.headers[number - 1]).second;
+  const auto known = source.known_headers.find(number);
+  return known != source.known_headers.end() ? std::optional(known->second) : std::nullopt;
 }
 
 std::set<std::string> Catalog::warnings() const {

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ class Catalog {
   // The numbers of the trimmed lines that match.
   std::vector<uint32_t> find_lines(const std::string& path,
                                    const std::function<bool(std::string_view)>& matches);
+  // The line of the innermost def or class that a line of Python lies in, or 0 at the top level.
+  std::optional<uint32_t> header_of(const std::string& path, uint32_t number);
 
   std::set<std::string> warnings() const;
 
@@ -46,9 +49,11 @@ class Catalog {
   };
   struct Source {
     std::map<uint32_t, std::string> known;
+    std::map<uint32_t, uint32_t> known_headers;
     bool stored = false;  // Then this machine's file may not be the job's, or no longer.
     bool opened = false;
     std::vector<std::string> lines;
+    std::vector<uint32_t> headers;  // For each of them.
   };
 
   void load_block(std::string_view message);

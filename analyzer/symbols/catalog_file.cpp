@@ -103,6 +103,8 @@ void Catalog::save(const std::filesystem::path& path) const {
       pb::Symbols::Line& line = *stored->add_lines();
       line.set_number(number);
       line.set_text(text);
+      if (source.known_headers.contains(number))
+        line.set_header(source.known_headers.at(number) + 1);
     }
   }
   file.write(path);
@@ -154,6 +156,7 @@ void Catalog::load_block(std::string_view message) {
     source.stored = true;
     stored_bytes_ += kBytesOfEntry * (1 + stored.lines_size());
     for (const pb::Symbols::Line& line : stored.lines()) {
+      if (line.header() != 0) source.known_headers[line.number()] = line.header() - 1;
       const std::string text = printable(line.text());
       std::string& known = source.known.try_emplace(line.number(), text).first->second;
       if (known == text) continue;

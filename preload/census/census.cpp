@@ -138,7 +138,7 @@ class Folder {
   }
 
   // A linked list repeats its steps. Twice is still a path, as in model.model.
-  uint32_t repeat_of(const Census::Node& node) const {
+  uint32_t repeat_of(const Census::Node& node) {
     uint32_t nearest = 0;
     size_t length = 0;
     for (uint32_t at = node.parent; at != 0; at = nodes_[at - 1].parent) {
@@ -147,7 +147,10 @@ class Folder {
       if (node.closes_cycle || above.link != node.link || above.name != node.name ||
           above.type != node.type)
         continue;
-      if (nearest != 0) return nearest;
+      if (nearest != 0) {
+        ++nodes_[nearest - 1].objects;
+        return nearest;
+      }
       nearest = at;
     }
     return 0;

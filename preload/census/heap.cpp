@@ -184,6 +184,17 @@ void Heap::for_each_cell(Object function, const VisitNamed& visit) const {
   for (size_t at = 0; at < cells.size(); ++at) visit(names.last(cells.size())[at], cells[at]);
 }
 
+void Heap::for_each_default(Object function, const VisitNamed& visit) const {
+  const Object code = field(function, python.function_code);
+  const std::span values = items_of(field(function, python.function_defaults));
+  const std::span names = items_of(field(code, python.code_variables));
+  const auto parameters = field<uint32_t>(code, python.code_parameters);
+  if (parameters > names.size() || values.size() > parameters) return;
+  for (size_t at = 0; at < values.size(); ++at) {
+    if (is_tracked(values[at])) visit(names[parameters - values.size() + at], values[at]);
+  }
+}
+
 // Other threads start and end without the GIL, so their states are read with care.
 std::vector<Heap::Frame> Heap::running_frames() {
   constexpr size_t kMostThreads = 1 << 14;

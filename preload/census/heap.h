@@ -65,6 +65,7 @@ class Heap {
   // Of an instance that has no dict, from Python 3.11.
   void for_each_inline_attribute(Object object, const VisitNamed& visit);
   void for_each_cell(Object function, const VisitNamed& visit) const;
+  void for_each_default(Object function, const VisitNamed& visit) const;
 
   // Of every thread: the oldest thread first, and its outermost frame first.
   std::vector<Frame> running_frames();

@@ -52,6 +52,9 @@ class Labeller {
       heap_.for_each_cell(object, [&](Object name, Object cell) {
         set(cell, {Part::kStep, Link::kClosure, name_in(name)});
       });
+      heap_.for_each_default(object, [&](Object name, Object value) {
+        set(value, {Part::kStep, Link::kDefault, name_in(name)});
+      });
     }
     if (const Heap::Frame frame = heap_.frame_in(object); frame.address != 0) label_locals(frame);
     set(type_of(object), {Part::kHidden});
@@ -189,7 +192,10 @@ std::string file_of_class(Heap& heap, Object object) {
   const Object module = name.empty() ? 0 : heap.item(heap.python.modules(), name);
   if (module == 0 || type_of(module) != heap.python.module_type) return {};
   const Object globals = field(module, kModuleDict);
-  return is_users_module(heap, globals) ? heap.text(heap.item(globals, "__file__")) : "";
+  if (!is_users_module(heap, globals)) return {};
+  // A notebook has no file, and a script forgets its own when it ends.
+  const std::string file = heap.text(heap.item(globals, "__file__"));
+  return file.empty() ? "<main>" : file;
 }
 
 }  // namespace vramtrace::preload::census

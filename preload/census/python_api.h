@@ -28,20 +28,22 @@ inline Object type_of(Object object) { return field(object, python::kObjectType)
 struct HeapLayout {
   int frame_globals;
   int code_variables;  // A tuple of names. Up to 3.10, those of free variables and of cells follow.
+  int code_parameters;  // Their number.
   int function_code;
+  int function_defaults;
   int function_closure;
   int type_shared_keys;
   int tuple_items = 24;
 };
 
 inline constexpr std::array<HeapLayout, python::kLayouts.size()> kHeapLayouts = {{
-    {48, 72, 16, 48, python::kAbsent},
-    {48, 72, 16, 48, python::kAbsent},
-    {48, 72, 48, 72, python::kAbsent},
-    {8, 96, 48, 72, 872},
-    {24, 96, 48, 72, 880},
-    {24, 96, 48, 72, 880},
-    {24, 96, 48, 72, 880, 32},
+    {48, 72, 16, 16, 32, 48, python::kAbsent},
+    {48, 72, 16, 16, 32, 48, python::kAbsent},
+    {48, 72, 16, 48, 56, 72, python::kAbsent},
+    {8, 96, 56, 48, 56, 72, 872},
+    {24, 96, 52, 48, 56, 72, 880},
+    {24, 96, 52, 48, 56, 72, 880},
+    {24, 96, 52, 48, 56, 72, 880, 32},
 }};
 
 // The same in all of them.

@@ -210,7 +210,9 @@ void Walk::enter(uint32_t number, bool whole) {
 void Walk::enter_object(Object object, uint32_t number, bool whole) {
   // These are reached straight from the object, which has their names.
   if (type_of(object) == heap_.python.function_type) {
-    heap_.for_each_cell(object, [&](Object /*name*/, Object cell) { reach_object(cell, number); });
+    const auto reach = [&](Object /*name*/, Object value) { reach_object(value, number); };
+    heap_.for_each_cell(object, reach);
+    heap_.for_each_default(object, reach);
   } else if (has_flag(object, kIsType)) {
     const Object base = field(object, kTypeBase);
     if (base != 0 && (field(base, kTypeFlags) & kIsHeapType) != 0) reach_object(base, number);

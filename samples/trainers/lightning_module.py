@@ -52,6 +52,6 @@ trainer = lightning.Trainer(
 )
 trainer.fit(Classifier(), batches(20), batches(4))
 
-# keeper: trainer.strategy._lightning_module.outputs[*]
+# keeper: trainer.<Classifier>.outputs[*]
 # fix: a number (.item())
 # fix: torch.cuda.set_device(1)

@@ -7,7 +7,8 @@ target_link_libraries(fake_tensors PRIVATE fake_c10)
 add_executable(forbid_reading forbid_reading.cpp)
 
 vramtrace_test(stores_test SOURCES stores_test.cpp LIBRARIES vramtrace_analyzer)
-vramtrace_python_tests(keepers_test.py CLASSES KeeperPaths KeepersCommand KeepersAreOptional TorchKeepers)
+vramtrace_python_tests(keepers_test.py
+                       CLASSES KeeperPaths StoringLines KeepersCommand KeepersAreOptional TorchKeepers)
 vramtrace_python_tests(keepers_test.py CLASSES KeeperPathsOnEveryPython LABELS long)
 vramtrace_python_tests(harm_test.py CLASSES TorchCensusDoesNoHarm)
 vramtrace_python_tests(harm_test.py CLASSES TenThousandCensuses LABELS long)

@@ -57,6 +57,10 @@ def close_over(value):
     return lambda: value
 
 
+def remember(value, rate=0.5, window=[at("remember.<default>.window[*]")]):  # noqa: B006, B008
+    pass
+
+
 def generate():
     held = at("generator.<generate>.held")
     yield len([held])

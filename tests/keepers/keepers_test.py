@@ -70,7 +70,7 @@ class KeeperPaths(KeeperTest):
         self.command(*RUN, "--", sys.executable, self.write(job))
         sizes = self.sizes(self.ask())
         self.assertEqual((sizes["by_name[*]"], sizes["late[*]"]), (1000, 900))
-        self.assertEqual(sizes["chain.older.older.load"], 4998)
+        self.assertEqual(sizes["chain.older.older"], 4998)
 
     def test_a_heap_of_five_million_objects_stays_within_the_memory_limit(self):
         job = """
@@ -96,16 +96,113 @@ class KeeperPaths(KeeperTest):
         self.assertIn("Kept by kept[*], a list of", text)
         self.assertIn("Kept by kept[*]", self.command(VRAMTRACE, "top", "trace").stdout)
 
-    def test_a_storing_line_is_doubtful_with_rivals_and_absent_under_an_alias(self):
-        rival = LEAK + "    if not kept: kept.append(fakes)"
-        self.command(*RUN, "--", sys.executable, self.write(rival))
-        keeper = self.leak()["keeper"]
-        self.assertEqual((keeper["site"]["line"], keeper["probably"]), (6, True))
-        self.assertEqual([site["line"] for site in keeper["rivals"]], [7])
-        (self.here / "trace").rename(self.here / "first")
-        alias = LEAK.replace("kept.append(", "list.append(kept, ")
-        self.command(*RUN, "--", sys.executable, self.write(alias))
-        self.assertIsNone(self.leak()["keeper"]["site"])
+
+class StoringLines(KeeperTest):
+    """Each job leaks in step(). A comment marks the right line, and says if it may be in doubt."""
+
+    LOOP = """
+import ctypes
+for _ in range(40):
+    ctypes.CDLL(None).vramtrace_step()
+    step()
+"""
+
+    def check(self, source, path):
+        source = "from fakes import Tensor" + textwrap.dedent(source) + self.LOOP
+        self.command(*RUN, "--", sys.executable, self.write(source))
+        (self.here / "job.py").unlink()
+        finding = self.leak()
+        keeper = finding["keeper"]
+        self.assertEqual(keeper["path"], path)
+        marked = [line.strip() for line in source.splitlines() if "  # " in line]
+        self.assertEqual([keeper["site"]["source"]] if keeper["site"] else [], marked)
+        self.assertEqual(keeper["probably"], "# probably" in source)
+        return finding
+
+    def test_a_local_of_the_same_name_is_another_variable(self):
+        job = """
+            results = []
+            def predict():
+                results = {}
+                results["logits"] = Tensor(8)
+                return results
+            def step():
+                result = predict()
+                results.append(result)  # surely
+        """
+        keeper = self.check(job, 'results[*]["logits"]')["keeper"]
+        self.assertEqual(keeper["site"]["function"], "step")
+
+    def test_the_keepers_own_class_comes_before_its_rival(self):
+        job = """
+            class Store:
+                values = []
+                def add(self, tensor):
+                    self.values.append(tensor)  # probably
+            class Timer:
+                def add(self, out):
+                    self.values.append(out)
+            def step():
+                out = Tensor(8)
+                store.add(out)
+            store = Store()
+            store.values = []
+        """
+        rivals = self.check(job, "store.values[*]")["keeper"]["rivals"]
+        self.assertEqual([site["source"] for site in rivals], ["self.values.append(out)"])
+
+    def test_an_alias_is_followed(self):
+        job = """
+            stats = {"val": []}
+            def step():
+                bucket = stats["val"]
+                bucket.append(Tensor(8))  # probably
+        """
+        self.check(job, 'stats["val"][*]')
+
+    def test_a_helper_is_named_where_it_gets_the_list(self):
+        job = """
+            kept = []
+            def step():
+                list.append(kept, Tensor(8))  # probably
+        """
+        self.check(job, "kept[*]")
+
+    def test_none_is_better_than_a_wrong_one(self):
+        job = """
+            kept = []
+            def step():
+                globals()["kept"].append(Tensor(8))
+        """
+        self.check(job, "kept[*]")
+
+    def test_a_default_argument(self):
+        job = """
+            def step(window=[]):
+                window.append(Tensor(8))  # surely
+        """
+        self.check(job, "step.<default>.window[*]")
+
+    def test_two_lists_that_share_a_line_are_both_in_the_fix(self):
+        job = """
+            seen = {"even": [], "odd": []}
+            def step():
+                for name in seen:
+                    seen[name].append(Tensor(8 if name == "odd" else 6))  # surely
+        """
+        self.assertIn('same for seen["even"]', self.check(job, 'seen["odd"][*]')["fix"])
+
+    def test_a_chain_is_cut_and_not_moved(self):
+        job = """
+            class Frame:
+                def __init__(self, before):
+                    self.before = before  # probably
+                    self.load = Tensor(8)
+            last = [None]
+            def step():
+                last[0] = Frame(last[0])
+        """
+        self.assertIn("Cut that chain", self.check(job, "last[*].before.before.load")["fix"])
 
 
 class KeeperPathsOnEveryPython(KeeperTest):
@@ -241,6 +338,38 @@ class TorchKeepers(KeeperTest):
         keeper = failure["keeper"]
         self.assertEqual((keeper["path"], keeper["bytes"]), ("errors[*].__traceback__", 9 << 30))
         self.assertIn("drop the exception", failure["fix"])
+
+    def test_hooks_that_each_keep_their_latest_output_are_no_key_value_cache(self):
+        job = """
+            import torch
+            class Probe:
+                def save(self, layer, inputs, output):
+                    self.latest = output.clone()
+            model = torch.nn.Sequential(torch.nn.Linear(1024, 1024)).cuda()
+            for step in range(30):
+                model[0].register_forward_hook(Probe().save)
+                with torch.no_grad():
+                    model(torch.ones(2048, 1024, device="cuda"))
+        """
+        self.command(*RUN, "--", TORCH_PYTHON, self.write(job))
+        self.assertEqual(
+            (self.leak()["severity"], self.leak()["keeper"]["kind"]), ("warning", "hook")
+        )
+        self.assertEqual(self.ask()["keepers"][0]["path"], "model[0]._forward_hooks[*]")
+
+    def test_a_recurrent_state_is_blamed_where_it_is_carried_on_under_both_names(self):
+        job = """
+            import torch
+            cell = torch.nn.LSTMCell(1024, 1024).cuda()
+            h = torch.zeros(256, 1024, device="cuda")
+            c = torch.zeros(256, 1024, device="cuda")
+            for step in range(40):
+                h, c = cell(torch.ones(256, 1024, device="cuda"), (h, c))
+        """
+        self.command(*RUN, "--", TORCH_PYTHON, self.write(job))
+        keeper = self.leak()["keeper"]
+        self.assertCountEqual([keeper["path"], *keeper["others"]], "hc")
+        self.assertEqual((keeper["site"]["line"], keeper["probably"]), (7, False))
 
     def test_a_steady_job_is_searched_only_when_asked_and_paths_settle_its_roles(self):
         job = """

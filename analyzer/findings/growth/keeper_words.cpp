@@ -23,7 +23,7 @@ std::string noun_for(const Census::Node& node) {
   if (node.sort == Sort::kTensor || node.sort == Sort::kParameter) return "tensor";
   if (node.sort == Sort::kModel) return "model";
   if (node.sort == Sort::kOptimizer) return "optimizer";
-  return is_any(node.type, {"dict", "list", "tuple"})
+  return is_any(node.type, {"dict", "list", "tuple", "function"})
              ? node.type
              : node.type.substr(node.type.rfind('.') + 1) + " object";
 }
@@ -46,6 +46,37 @@ std::string describe_variable(const Keeper& keeper) {
 std::string holder_of(const Keeper& keeper) {
   if (keeper.kind == Kind::kStatement) return "the comprehension's " + keeper.type;
   return keeper.pile > 0 ? path_of(keeper, *keeper.pile) : keeper.path;
+}
+
+std::string list_of_others(const Keeper& keeper) {
+  constexpr size_t kMostOthers = 3;
+  std::vector<std::string> paths = keeper.others;
+  paths.resize(std::min(paths.size(), kMostOthers));
+  if (paths.size() < keeper.others.size())
+    paths.push_back(fmt::format("{} more", keeper.others.size() - paths.size()));
+  return join(paths, " and ");
+}
+
+// For items that are no tensors, nor plain containers of them.
+std::string fix_for_objects(const Keeper& keeper, const std::string& holder) {
+  const Census::Node& item = *keeper.steps[keeper.pile.value_or(0)];
+  if (!keeper.pile) return {};
+  if (keeper.steps.back()->sort == Sort::kModel) {
+    return fmt::format(
+        "move each model to the CPU (.cpu()) before it goes into {}, or drop old entries", holder);
+  }
+  if (item.link == Census::Link::kAttribute && item.sort != Sort::kTensor) {
+    return fmt::format(
+        "each {} refers to another through .{}, so the newest keeps them all. Cut that chain",
+        noun_for(item), item.name);
+  }
+  if (keeper.has_graphs || item.sort == Sort::kTensor || item.link != Census::Link::kItem ||
+      is_any(item.type, {"dict", "list", "tuple"}))
+    return {};
+  return fmt::format(
+      "drop each {} from {} when it is done with, or give it a CPU copy (.detach().cpu()) or a "
+      "number (.item())",
+      noun_for(item), holder);
 }
 
 std::string fix_for_variable(const Keeper& keeper, const KeptThings& things) {
@@ -75,6 +106,7 @@ std::string fix_for_variable(const Keeper& keeper, const KeptThings& things) {
         "reset the metric once its result is computed: {}",
         (*metric)->sort == Sort::kMetric ? "call " + name + ".reset()" : "empty " + holder);
   }
+  if (std::string fix = fix_for_objects(keeper, holder); !fix.empty()) return fix;
   if (things.is_rebuilt) {
     return fmt::format(
         "{} is rebuilt larger at each step, as by torch.cat. Keep its parts on the CPU (.cpu()), "
@@ -129,16 +161,15 @@ std::string describe_keeper(const Keeper& keeper) {
 
 }  // namespace
 
-std::string name_keeper(const Keeper& keeper, bool with_step) {
+std::string name_keeper(const Keeper& keeper, bool is_old) {
   const Census::Node& root = *keeper.steps.front();
-  const Census& census = *keeper.census;
-  const bool may_have_grown = with_step && keeper.count > 1 && keeper.kind != Kind::kCache &&
-                              census.reason != Census::Reason::kExit;
-  const std::string when =
-      census.step > 0 ? fmt::format(" (at step {})", census.step) : " (when last counted)";
-  return fmt::format("{}{}, {}{}", keeper.path,
+  const bool may_have_grown = is_old && keeper.count > 1 && keeper.kind != Kind::kCache &&
+                              keeper.census->reason != Census::Reason::kExit &&
+                              keeper.census->reason != Census::Reason::kOutOfMemory;
+  return fmt::format("{}{}, {}{}{}", keeper.path,
                      root.link == Census::Link::kLocal ? " in " + root.scope + "()" : "",
-                     describe_keeper(keeper), may_have_grown ? when : "");
+                     describe_keeper(keeper), may_have_grown ? " (when last counted)" : "",
+                     keeper.others.empty() ? "" : ", and by " + list_of_others(keeper));
 }
 
 std::string fix_for_keeper(const Keeper& keeper, const KeptThings& things) {
@@ -181,7 +212,8 @@ std::string fix_for_keeper(const Keeper& keeper, const KeptThings& things) {
           keeper.path);
     case Kind::kStatement:
     case Kind::kVariable:
-      return fix_for_variable(keeper, things);
+      return fix_for_variable(keeper, things) +
+             (keeper.others.empty() ? "" : ". Do the same for " + list_of_others(keeper));
     case Kind::kNative:
     case Kind::kUnknown:
       break;

@@ -7,8 +7,8 @@
 
 namespace vramtrace {
 
-// `trainer.history["val"][*], a list of 412 tensors with their graphs (at step 412)`
-std::string name_keeper(const Keeper& keeper, bool with_step = true);
+// `trainer.history["val"][*], a list of 412 tensors with their graphs (when last counted)`
+std::string name_keeper(const Keeper& keeper, bool is_old = true);
 
 struct KeptThings {
   bool are_copies = false;

@@ -37,6 +37,7 @@ Json keeper_json(const Keeper& keeper) {
   json["site"] = site_json(keeper.site);
   json["probably"] = keeper.site != nullptr && !keeper.is_site_certain;
   json["rivals"] = sites_json(keeper.rivals);
+  json["others"] = keeper.others;
   json["kind"] = kKinds.at(static_cast<size_t>(keeper.kind));
   json["used_bytes"] = keeper.used_bytes;
   json["graphs"] = keeper.has_graphs;

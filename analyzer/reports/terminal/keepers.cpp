@@ -30,7 +30,7 @@ void write_census(Page& page, const KeepersAnswer& answer) {
   page.line(
       "  {:>9}  {}", format_size(answer.not_found_bytes),
       census.out_of_time
-          ? "not found before the search ran out of time"
+          ? "not found in time: workspaces, what a running operator has, or deeper in the heap"
           : "not found: workspaces and other native memory, or too small a part to search for");
 }
 

@@ -195,8 +195,14 @@ Section finding_section(const Report& report) {
   for (const Finding& finding : report.groups()) {
     items.push_back({fmt::format("{}  {}", paint(finding.severity), finding.summary)});
     if (finding.keeper) items.back().push_back("  Kept by " + name_keeper(*finding.keeper));
-    if (finding.blame.site != nullptr)
-      items.back().push_back("  " + place_and_source(finding.blame.site));
+    if (finding.keeper && finding.keeper->site != nullptr) {
+      items.back().push_back(
+          fmt::format("  {} at {}", finding.keeper->is_site_certain ? "Stored" : "Probably stored",
+                      place_and_source(finding.keeper->site)));
+    } else if (finding.blame.site != nullptr) {
+      items.back().push_back((finding.keeper ? "  Allocated at " : "  ") +
+                             place_and_source(finding.blame.site));
+    }
   }
   return {"FINDINGS (vramtrace report has their fixes)", std::move(items)};
 }
