@@ -13,7 +13,6 @@ namespace vramtrace {
 
 namespace {
 
-using Kind = Keeper::Kind;
 using Link = Census::Link;
 using Node = Census::Node;
 
@@ -32,12 +31,12 @@ class Search {
   }
 
   void find() {
-    if (keeper_.kind == Kind::kHook)
+    if (keeper_.kind == Keeper::Kind::kHook)
       return choose(source_.lines_that(registers_hook), Proof::kNothing);
-    if (keeper_.kind == Kind::kGradient)
+    if (keeper_.kind == Keeper::Kind::kGradient)
       return choose(source_.lines_that(creates_graph), Proof::kNothing);
-    if (keeper_.kind == Kind::kCache) return find_cache();
-    if (keeper_.kind == Kind::kNotebook) return;
+    if (keeper_.kind == Keeper::Kind::kCache) return find_cache();
+    if (keeper_.kind == Keeper::Kind::kNotebook) return;
     if (keeper_.cycle.size() > 1) return find_link(*keeper_.cycle[1]);
 
     // A library may fill its own list when the user calls `metric.update(x)`.

@@ -67,7 +67,8 @@ std::map<fs::path, std::string> ask_all(const Job& job, nanoseconds timeout) {
   std::map<fs::path, std::string> troubles;
   std::vector<const Process*> waiting;
   for (const auto& process : job.processes) {
-    if ((troubles[process->folder] = ask(*process)).empty()) waiting.push_back(process.get());
+    troubles[process->folder] = ask(*process);
+    if (troubles[process->folder].empty()) waiting.push_back(process.get());
   }
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!waiting.empty() && std::chrono::steady_clock::now() < deadline) {

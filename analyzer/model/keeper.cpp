@@ -132,11 +132,10 @@ class Tree {
     for (const size_t child : children_[number]) {
       const Node& below = node(child);
       if (below.link == Link::kGraph || below.closes_cycle) continue;
-      if (sort != Sort::kModel && sort != Sort::kMetric) {
-        parts.push_back(child);
-      } else if (below.sort == Sort::kModel) {
+      const bool is_one_thing = sort == Sort::kModel || sort == Sort::kMetric;
+      if (is_one_thing && below.sort == Sort::kModel) {
         add_parts(child, parts);
-      } else if (!is_tensor(below) || sums_[child].weight_in_graphs > 0) {
+      } else if (!is_one_thing || !is_tensor(below) || sums_[child].weight_in_graphs > 0) {
         parts.push_back(child);
       }
     }

@@ -91,7 +91,7 @@ class Folder {
           visit.kind == Kind::kObject && type_of(visit.address) == heap_.python.cell_type;
       if (is_cell && parent != 0) cells_[child] = label;
       const uint32_t above = places_[parent].node;
-      const bool is_step = label.part == Part::kStep && !(is_cell && parent != 0);
+      const bool is_step = label.part == Part::kStep && (!is_cell || parent == 0);
       places_[child] = {is_step || visit.closes_cycle ? node_for(above, label, visit) : above,
                         label.part, true};
     }

@@ -18,7 +18,7 @@ using Object = uintptr_t;
 template <typename T = uintptr_t>
 T field(Object object, intptr_t offset) {
   T value;
-  std::memcpy(&value, reinterpret_cast<const void*>(object + offset), sizeof value);
+  std::memcpy(&value, reinterpret_cast<const void*>(object + offset), sizeof(T));
   return value;
 }
 

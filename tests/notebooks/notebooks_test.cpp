@@ -78,10 +78,11 @@ TEST_F(Notebook, CellsAreBlamedByNumberAndTextWhileTheKernelLives) {
 TEST_F(Notebook, AnIdleKernelSaysWhatItsCellsKeep) {
   const std::string shown =
       "torch.ones(64 << 20, dtype=torch.uint8, device='cuda').untyped_storage";
-  run_cells({"import torch\nkept = []", shown, shown,
-             "for _ in range(60):\n    y = torch.ones(1 << 21, device='cuda')\n    y.sum()\n"
-             "    kept.append(y)",
-             "#!$V keepers trace --json >keepers.json"});
+  const std::string loop =
+      "for _ in range(60):\n    y = torch.ones(1 << 21, device='cuda')\n    y.sum()\n"
+      "    kept.append(y)";
+  run_cells(
+      {"import torch\nkept = []", shown, shown, loop, "#!$V keepers trace --json >keepers.json"});
   const json answer = json::parse(read_file(scratch / "keepers.json"))["processes"].at(0);
   EXPECT_EQ(answer["answered"], true);
   EXPECT_EQ(answer["keepers"].at(0)["path"], "kept[*]");
