@@ -17,7 +17,7 @@ model = nn.TransformerEncoder(layer, 24).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 data: list[list[int]] = [[] for _ in range(int(sys.argv[1]))]
 losses = []
-for _ in range(20):
+for _ in range(4):
     losses.append(model(torch.ones(4, 16, 64, device="cuda")).mean())
     losses[-1].backward(retain_graph=True)
     optimizer.step()

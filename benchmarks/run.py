@@ -175,7 +175,7 @@ def latency(bench: Bench) -> Rows:
 
 def census(bench: Bench) -> Rows:
     for title, options in (
-        ("A census of 24 layers, AdamW and 20 kept graphs", [0]),
+        ("A census of 24 layers, AdamW and 4 kept graphs", [0]),
         ("The same beside five million more objects", [5_000_000]),
         ("The same with a tensor that no variable leads to", [5_000_000, "--hidden"]),
     ):

@@ -17,12 +17,13 @@ struct Block {
   uint64_t used_bytes = 0;  // By the tensors that were found.
   uint32_t finder = 0;      // The walk's visit that reached it first.
   uint16_t device = 0;
-  bool is_old = false;  // It has outlived its kind. See suspects.h.
+  bool is_old = false;     // It has outlived its kind. See suspects.h.
+  bool is_wanted = false;  // The search goes on until it has nearly all of these.
 };
 
 struct Blocks {
   ledger::FlatMap<Block> all;
-  bool wants_all = false;  // Otherwise the search may stop once it has the old ones.
+  bool wants_all = false;  // Otherwise only the old ones are wanted.
   uint64_t wanted_bytes = 0;
 };
 

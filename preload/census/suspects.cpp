@@ -18,6 +18,7 @@ constexpr uint64_t kLoopTurns = 4;
 constexpr uint64_t kManyBlocks = 8;
 // A quarter of the least leak that gets a warning.
 constexpr uint64_t kWorthASearch = 16 << 20;
+constexpr uint64_t kLargestWorkspace = 32 << 20;
 // They take about 20 MiB.
 constexpr size_t kMostBlocks = 190'000;
 
@@ -124,13 +125,19 @@ Blocks Suspects::take_blocks(const Ledger& ledger, bool wants_all) {
       return;
     }
     const bool old = (wants_all || piles_[block.totals].is_suspect) && is_old(state, block);
+    // Python cannot reach a workspace, and to learn that would take the whole heap.
+    const bool may_be_workspace = !piles_[block.totals].is_suspect && totals.lives.freed > 0 &&
+                                  block.number <= 2 * kLoopTurns &&
+                                  block.bytes <= kLargestWorkspace;
+    const bool is_wanted = wants_all ? !may_be_workspace : old;
     blocks.all.insert({.key = block.address,
                        .group = Block::kGroup,
                        .stack = totals.stack,
                        .bytes = block.bytes,
                        .device = totals.device,
-                       .is_old = old});
-    if (old || wants_all) blocks.wanted_bytes += block.bytes;
+                       .is_old = old,
+                       .is_wanted = is_wanted});
+    if (is_wanted) blocks.wanted_bytes += block.bytes;
   });
   for (size_t at = 0; at < piles_.size(); ++at) {
     if (piles_[at].is_suspect && piles_[at].old.bytes >= 2 * searched_bytes_[at])

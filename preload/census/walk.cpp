@@ -17,7 +17,7 @@ using Native = frameworks::TorchObjects::Kind;
 constexpr size_t kMostVisits = 2'000'000;
 // The rest of a container with no tensor among this many items is left for last. It is a data set.
 constexpr size_t kItemsAtFirst = 2048;
-// Python cannot reach a workspace, and to learn that would take the whole heap.
+// The rest may be what a running operator has.
 constexpr double kEnoughFound = 0.97;
 
 }  // namespace
@@ -173,7 +173,7 @@ void Walk::claim(uintptr_t address, uint64_t used_bytes, uint32_t visit) {
   block->used_bytes = std::min(block->bytes, block->used_bytes + used);
   if (block->finder != 0) return;
   block->finder = visit;
-  if (blocks_.wants_all || block->is_old) found_bytes_ += block->bytes;
+  if (block->is_wanted) found_bytes_ += block->bytes;
 }
 
 void Walk::enter(uint32_t number, bool whole) {
