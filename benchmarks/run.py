@@ -122,7 +122,9 @@ def training_trace(bench: Bench) -> Rows:
             ask("transformer")
         peer_events = ask("snapshot")
     peer = [sys.executable, HERE / "sum_snapshot.py", bench.scratch / "snapshot.pickle"]
-    rates = [(events / measure(report)[0], peer_events / measure(peer)[0]) for _ in range(5)]
+    rates = [
+        (events / measure(report)[0], peer_events / measure(peer)[0]) for _ in range(bench.rounds)
+    ]
     mine, theirs = (statistics.median(column) / 1e6 for column in zip(*rates))
     yield (
         "`report`, events a second, against the peer's snapshot",

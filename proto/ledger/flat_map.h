@@ -21,9 +21,15 @@ class FlatMap {
   }
 
   // The entry must be absent.
-  void insert(const Entry& entry) {
+  void insert(const Entry& entry) { claim(entry.key, entry.group) = entry; }
+
+  // Likewise, for a caller that sets every field in place. That spares a copy, which stalls.
+  Entry& claim(uint64_t key, uint32_t group) {
     if (++size_ > slots_.size() / 4 * 3) grow();
-    slots_[place_of(entry.key, entry.group)] = entry;
+    Entry& slot = slots_[place_of(key, group)];
+    slot.key = key;
+    slot.group = group;
+    return slot;
   }
 
   // Closes the hole with later entries, so that a long run leaves no tombstones behind.

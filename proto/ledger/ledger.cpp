@@ -134,8 +134,11 @@ void Ledger::allocate(const Event& event) {
   totals.thread = event.thread;
   totals.flags = event.flags;
   if (blocks_.size() < ledger::kMaxBlocks) {
-    blocks_.insert({event.address, group, index, event.amount, state_.now,
-                    static_cast<uint32_t>(totals.allocated.blocks)});
+    BlockEntry& block = blocks_.claim(event.address, group);
+    block.totals = index;
+    block.bytes = event.amount;
+    block.birth = state_.now;
+    block.number = static_cast<uint32_t>(totals.allocated.blocks);
   } else {
     ++state_.untracked_blocks;
   }
