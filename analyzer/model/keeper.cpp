@@ -75,7 +75,7 @@ std::string text_of(std::span<const Node* const> steps) {
                         !step.name.starts_with("__") && (at == 1 || steps[at - 1]->file.empty())));
     text += text_of(step, at == 0);
     if (is_users && is_private) text = before_library + ".<" + short_type(step) + '>';
-    if (at == 0 || is_users || step.objects > 1) {
+    if (at == 0 || is_users || step.objects > 1 || is_table_of_hooks(step.name)) {
       before_library = text;
       is_private = false;
     }

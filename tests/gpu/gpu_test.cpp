@@ -33,7 +33,7 @@ class GpuBundle : public testing::Test {
   Scratch scratch_;
 };
 
-TEST_F(GpuBundle, PassesOnTheSimulatorWithTorch) {
+TEST_F(GpuBundle, LongPassesOnTheSimulatorWithTorch) {
   const Result result = test_gpu({"--simulate", "1", "--quick", "--python", torch_python()});
   EXPECT_EQ(result.status, 0) << result.out << result.err;
   for (const char* row :

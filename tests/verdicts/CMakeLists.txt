@@ -1,4 +1,4 @@
-vramtrace_python_tests(sweep_test.py
-  CLASSES TorchSweepOfSteps TorchSweepOfNamesOnALoadedMachine TorchSweepUnderTheSizeCap)
+vramtrace_python_tests(sweep_test.py CLASSES TorchSweepOfSteps TorchSweepUnderTheSizeCap)
+vramtrace_python_tests(sweep_test.py CLASSES TorchSweepOfNamesOnALoadedMachine LABELS long)
 vramtrace_python_tests(verdicts_test.py CLASSES TorchCauses TorchHeadlines TorchMarks TorchRerunCells TorchRoles)
 vramtrace_python_tests(verdicts_test.py CLASSES Libraries LABELS long)
