@@ -27,7 +27,9 @@ bool follows_the_input(const Process& process, const Trend& trend) {
       return false;
     const std::vector<Span>& spans = other.totals->history;
     const bool is_temporary = spans.back().floor * 2 < spans.back().top;
-    const uint64_t growth = less_or_zero(spans.back().top, spans.front().top);
+    // A line's first call may also take workspaces that last.
+    const Span& early = spans[std::min<size_t>(tuning::kLoopTurns, spans.size() / 4)];
+    const uint64_t growth = less_or_zero(spans.back().top, early.top);
     if (ratio(growth, block_bytes) <= tuning::kCauseShare || growth * 2 < spans.back().top)
       return false;
     const bool is_in_model = process.stacks.phase(other.stack) == Phase::kForward;

@@ -14,8 +14,6 @@ namespace vramtrace::preload::census {
 
 namespace {
 
-constexpr size_t kMostObjects = 300'000;
-
 struct Count {
   uint64_t key = 0;
   uint32_t group = 0;
@@ -35,7 +33,7 @@ size_t rank_of(Heap& heap, Object object, bool is_garbage) {
 }  // namespace
 
 std::vector<Orphan> find_orphans(Heap& heap, const std::function<bool(Object)>& was_reached,
-                                 uint64_t deadline) {
+                                 size_t most, uint64_t deadline) {
   std::vector<Object> objects;
   ledger::FlatMap<Count> counts;
   const uint64_t start = now();
@@ -45,7 +43,7 @@ std::vector<Orphan> find_orphans(Heap& heap, const std::function<bool(Object)>& 
       objects.push_back(object);
       counts.insert({object, 1, field<uint32_t>(object, 0)});
     }
-    return objects.size() < kMostObjects && now() < end_of_listing;
+    return objects.size() < most && now() < end_of_listing;
   });
 
   // References that there is no time to count only make objects look alive.

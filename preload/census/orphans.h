@@ -15,8 +15,9 @@ struct Orphan {
   bool is_garbage = false;  // Otherwise something that was not searched refers to it.
 };
 
-// Of the newest objects that were not reached, those to search from, in the best order for it.
+// Of the `most` newest objects that were not reached, those to search from, in the best order for
+// it.
 std::vector<Orphan> find_orphans(Heap& heap, const std::function<bool(Object)>& was_reached,
-                                 uint64_t deadline);
+                                 size_t most, uint64_t deadline);
 
 }  // namespace vramtrace::preload::census

@@ -15,6 +15,8 @@ using Native = frameworks::TorchObjects::Kind;
 
 // With their table and queues they take about 60 MiB.
 constexpr size_t kMostVisits = 2'000'000;
+constexpr size_t kYoungObjects = 10'000;
+constexpr size_t kMostOrphans = 300'000;
 // The rest of a container with no tensor among this many items is left for last. It is a data set.
 constexpr size_t kItemsAtFirst = 2048;
 // The rest may be what a running operator has.
@@ -74,20 +76,25 @@ void Walk::search_from_orphans(uint64_t deadline) {
   for (auto& queue : queues_) queue.clear();
   deadline_ = deadline;
   is_late_ = false;
+  // Garbage is mostly young, so a short look finds it even when a long one would run out of time.
+  search_from_newest(kYoungObjects, std::nullopt);
+  if (!is_done())
+    search_from_newest(kMostOrphans, saw_all ? Census::Link::kNative : Census::Link::kUnknown);
+}
+
+void Walk::search_from_newest(size_t most, std::optional<Census::Link> living) {
   // A third of the time is kept for the search itself.
   const uint64_t start = now();
   const std::vector<Orphan> orphans = find_orphans(
-      heap_, [&](Object object) { return slot_of(object) != 0; },
-      start + (deadline - std::min(deadline, start)) / 3 * 2);
+      heap_, [&](Object object) { return slot_of(object) != 0; }, most,
+      start + (deadline_ - std::min(deadline_, start)) / 3 * 2);
   for (const Orphan& orphan : orphans) {
     if (is_done() || !has_time()) return;
-    if (slot_of(orphan.object) != 0) continue;
+    if (slot_of(orphan.object) != 0 || (!orphan.is_garbage && !living)) continue;
     orphan_ = visits_.size();
     reach_object(orphan.object, 0);
     if (visits_.size() == orphan_) return;
-    visits_[orphan_].origin = orphan.is_garbage ? Census::Link::kGarbage
-                              : saw_all         ? Census::Link::kNative
-                                                : Census::Link::kUnknown;
+    visits_[orphan_].origin = orphan.is_garbage ? Census::Link::kGarbage : *living;
     drain(kGraphs);
   }
 }

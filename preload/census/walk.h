@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "preload/census/blocks.h"
@@ -43,6 +44,8 @@ class Walk {
   // belongs to its model, although an optimizer or a graph may lead to it in fewer steps.
   enum Tier : uint8_t { kData, kOptimizers, kGraphs, kClasses, kLibraries, kBulk, kTiers };
 
+  // `living` is the link for those that are no garbage. Without it they are passed over.
+  void search_from_newest(size_t most, std::optional<Census::Link> living);
   uint32_t& slot_of(uintptr_t address);
   // Returns the new visit's number, or 0 when the address has had one.
   uint32_t add(const Visit& visit);

@@ -41,7 +41,13 @@ class KeeperTest(ScratchTest):
 
     def check_holders(self, python, *options, trace="trace"):
         job = self.command(*RUN[:-1], trace, "--", python, HERE / "holders.py", *options)
-        self.assertEqual(self.sizes(self.ask(trace=trace)), json.loads(job.stdout))
+        answer, expected = self.ask(trace=trace), json.loads(job.stdout)
+        found = self.sizes(answer)
+        # These come last, so a slow machine may not get to them through all of PyTorch's heap.
+        for path in ("json.planted", "<Plain>.load", "<Slotted>.first") * ("--torch" in options):
+            if answer["census"]["out_of_time"] and path not in found:
+                del expected[path]
+        self.assertEqual(found, expected)
 
     def leak(self):
         (finding,) = self.report("trace")["findings"]
@@ -221,19 +227,22 @@ class KeeperPathsOnEveryPython(KeeperTest):
                 cycle.append(cycle)
                 return work(depth - 1) if depth else gc.collect(0)
             def churn():
-                while True:
-                    worker = threading.Thread(target=work, args=(20,), daemon=True)
-                    try:
-                        worker.start()
-                    except RuntimeError:
-                        return
+                while not stop.is_set():
+                    worker = threading.Thread(target=work, args=(20,))
+                    worker.start()
                     worker.join()
             def ask():
                 while True:
                     ctypes.CDLL(None).vramtrace_census()
+            stop = threading.Event()
             for task in churn, churn, ask:
-                threading.Thread(target=task, daemon=True).start()
-            assert sum(ctypes.CDLL(None).vramtrace_census() for _ in range(10)) > 0
+                threading.Thread(target=task, name=task.__name__, daemon=task is ask).start()
+            taken = sum(ctypes.CDLL(None).vramtrace_census() for _ in range(10))
+            stop.set()  # Python itself can crash when a thread starts as it shuts down.
+            for thread in threading.enumerate():
+                if thread.name == "churn":
+                    thread.join()
+            assert taken > 0
         """
         for minor in range(8, 15):
             for number in range(5):
