@@ -5,7 +5,6 @@
 #include <set>
 #include <vector>
 
-#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/leaks.h"
 #include "analyzer/analyses/oom.h"
 #include "analyzer/analyses/placement.h"

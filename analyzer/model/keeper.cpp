@@ -21,9 +21,6 @@ bool is_tensor(const Node& node) {
   return node.sort == Sort::kTensor || node.sort == Sort::kParameter;
 }
 
-// "collections.deque" is a deque.
-std::string short_type(const Node& node) { return node.type.substr(node.type.rfind('.') + 1); }
-
 std::string text_of(const Node& node, bool is_root) {
   switch (node.link) {
     case Link::kGlobal:
@@ -285,6 +282,8 @@ class Tree {
 };
 
 }  // namespace
+
+std::string short_type(const Node& node) { return node.type.substr(node.type.rfind('.') + 1); }
 
 std::string path_of(const Keeper& keeper, size_t count) {
   return text_of(std::span(keeper.steps).first(std::min(count, keeper.steps.size())));

@@ -52,6 +52,9 @@ struct Keeper {
   Sites rivals;
 };
 
+// "collections.deque" is a deque.
+std::string short_type(const Census::Node& node);
+
 // Of the first `count` steps.
 std::string path_of(const Keeper& keeper, size_t count);
 

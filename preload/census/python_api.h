@@ -63,7 +63,6 @@ inline constexpr int kTypeIsCollected = 328;
 inline constexpr int kTypeBases = 344;  // All of them, in order.
 inline constexpr int kManagedDict = -24;
 inline constexpr int kNextTracked = -16;  // The collector's links lie before the object.
-inline constexpr int kPreviousTracked = -8;
 
 enum TypeFlag : uint64_t {
   kHasInlineValues = 1U << 2,  // From 3.13.

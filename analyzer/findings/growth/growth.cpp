@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"

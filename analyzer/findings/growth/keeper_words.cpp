@@ -23,9 +23,8 @@ std::string noun_for(const Census::Node& node) {
   if (node.sort == Sort::kTensor || node.sort == Sort::kParameter) return "tensor";
   if (node.sort == Sort::kModel) return "model";
   if (node.sort == Sort::kOptimizer) return "optimizer";
-  return is_any(node.type, {"dict", "list", "tuple", "function"})
-             ? node.type
-             : node.type.substr(node.type.rfind('.') + 1) + " object";
+  return is_any(node.type, {"dict", "list", "tuple", "function"}) ? node.type
+                                                                  : short_type(node) + " object";
 }
 
 std::string describe_variable(const Keeper& keeper) {

@@ -86,9 +86,9 @@ Findings sawteeth_of(const Process& process, Code& code) {
       "bound method, a closure or an exception. "
       "torch.utils.viz._cycles.warn_tensor_cycles() shows it";
   if (finding.keeper &&
-      (finding.keeper->kind == Keeper::Kind::kGarbage || !finding.keeper->cycle.empty()) &&
-      !fix_for_keeper(*finding.keeper, {}).empty())
-    finding.fix = fix_for_keeper(*finding.keeper, {});
+      (finding.keeper->kind == Keeper::Kind::kGarbage || !finding.keeper->cycle.empty())) {
+    if (std::string fix = fix_for_keeper(*finding.keeper, {}); !fix.empty()) finding.fix = fix;
+  }
   return {finding};
 }
 

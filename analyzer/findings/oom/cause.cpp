@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
