@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzer/analyses/roles.h"
 #include "analyzer/analyses/tuning.h"
 
 namespace vramtrace {
@@ -38,10 +39,10 @@ void add_keeper(Leak& leak, Code& code) {
       const bool is_in_use = &generation == &trend.generations.back() && !trend.is_rebuilt;
       if (generation.blocks == 0) continue;
       (is_in_use ? kept.mixed_stacks : kept.old_stacks)
-          .insert(leak.process->state().stacks[generation.totals].stack);
+          .insert(leak.process->totals_of(generation).stack);
     }
   }
-  leak.keeper = keeper_of(*leak.process, code, kept);
+  if (!leak.keeper) leak.keeper = keeper_of(*leak.process, code, kept);
   leak.is_certain |= leak.keeper && keeps_slices(*leak.keeper) && leak.bytes >= tuning::kLeakBytes;
 }
 
@@ -61,6 +62,34 @@ std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
     return std::nullopt;
   add_storing_line(process, code, 0, *keeper);
   return keeper;
+}
+
+std::unordered_map<uint32_t, Role> roles_by_keeper(const Process& process) {
+  std::unordered_map<uint32_t, Role> roles;
+  if (process.records->censuses.empty()) return roles;
+  const Census& census = process.records->censuses.back();
+  std::unordered_map<uint32_t, RoleBytes> splits;
+  std::vector<Role> of_nodes = {Role::kOther};
+  for (const Census::Node& node : census.nodes) {
+    const Role above = of_nodes[node.parent];
+    of_nodes.push_back(node.link == Census::Link::kGraph       ? Role::kOther
+                       : node.sort == Census::Sort::kParameter ? Role::kParameters
+                       : node.sort == Census::Sort::kOptimizer ? Role::kOptimizerState
+                       : above != Role::kParameters            ? above
+                       : node.name == "grad"                   ? Role::kGradients
+                                                               : Role::kOther);
+    for (const Census::Holding& holding : node.holdings)
+      splits[holding.stack][static_cast<size_t>(of_nodes.back())] += holding.bytes;
+  }
+  for (const auto& [stack, split] : splits) {
+    const auto role = static_cast<Role>(std::ranges::max_element(split) - split.begin());
+    if (role != Role::kOther) roles[stack] = role;
+  }
+  return roles;
+}
+
+bool may_be_buffer(const Keeper& keeper) {
+  return keeper.kind == Keeper::Kind::kVariable && !keeper.has_graphs && !keeps_slices(keeper);
 }
 
 bool keeps_slices(const Keeper& keeper) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <set>
+#include <unordered_map>
 
 #include "analyzer/analyses/leaks.h"
 #include "analyzer/model/keeper.h"
@@ -28,6 +29,13 @@ std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
 
 // Its tensors are slices of far larger ones.
 bool keeps_slices(const Keeper& keeper);
+
+// It looks like a plain buffer, which may have a limit that it has not reached.
+bool may_be_buffer(const Keeper& keeper);
+
+// By stack, where the latest census found most of its bytes in parameters, their gradients or an
+// optimizer.
+std::unordered_map<uint32_t, Role> roles_by_keeper(const Process& process);
 
 // Searches the user's source. `stack` allocated what is kept; 0 stands for the keeper's own.
 void add_storing_line(const Process& process, Code& code, uint32_t stack, Keeper& keeper);

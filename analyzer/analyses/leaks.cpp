@@ -82,8 +82,7 @@ bool are_in_step(const Trend& one, const Trend& other) {
 }
 
 bool is_of_same_call(const Trend& one, const Trend& other) {
-  return one.blame->purpose.phase == Phase::kForward &&
-         other.blame->purpose.phase == Phase::kForward &&
+  return one.phase() == Phase::kForward && other.phase() == Phase::kForward &&
          one.blame->model_caller == other.blame->model_caller &&
          one.is_rebuilt == other.is_rebuilt && are_in_step(one, other);
 }
@@ -91,11 +90,7 @@ bool is_of_same_call(const Trend& one, const Trend& other) {
 class LeakFinder {
  public:
   LeakFinder(const Process& process, Code& code, std::span<const Oom> ooms)
-      : process_(process),
-        code_(code),
-        ooms_(ooms),
-        trends_(trends_of(process, ooms)),
-        taken_(trends_.size()) {}
+      : process_(process), code_(code), ooms_(ooms) {}
 
   // A model that is kept also keeps its gradients and its optimizer's state. A graph also keeps the
   // model's input, and what the loss saved. Otherwise each line is a cause of its own.
@@ -148,10 +143,10 @@ class LeakFinder {
       return !other.is_rebuilt && are_in_step(lead, other);
     };
     // Gradients have graphs of their own only under create_graph=True.
-    if (lead.blame->purpose.phase == Phase::kBackward && records_graph && !lead.is_rebuilt) {
+    if (lead.phase() == Phase::kBackward && records_graph && !lead.is_rebuilt) {
       return gather(lead, Kind::kSteady, in_step);
     }
-    if (lead.blame->purpose.phase != Phase::kForward && !lead.is_rebuilt) return;
+    if (lead.phase() != Phase::kForward && !lead.is_rebuilt) return;
     uint64_t blocks = 0;
     uint64_t bytes = 0;
     bool has_twin = lead.blocks > 1;
@@ -220,20 +215,14 @@ class LeakFinder {
     if (leak.ending >= Ending::kPreparation) return is_large && is_many;
     leak.is_certain = (is_many && is_large) || are_copies || (filled_the_gpu && lead.is_rebuilt);
     return leak.is_certain || is_many ||
-           (is_large && leak.times > tuning::kLoopTurns && !belongs_to_weights(lead));
-  }
-
-  // A model's gradients and optimizer state are as many as the models, whatever became of those.
-  static bool belongs_to_weights(const Trend& trend) {
-    const Phase phase = trend.blame->purpose.phase;
-    return phase == Phase::kOptimizer || phase == Phase::kBackward;
+           (is_large && leak.times > tuning::kLoopTurns && !lead.blame->purpose.follows_weights());
   }
 
   bool are_stale_copies(const Leak& leak, bool filled_the_gpu) const {
     const Trend& lead = leak.lead();
     const Window window = lead.window();
     const bool ran_out = leak.ending == Ending::kRanOut;
-    if (belongs_to_weights(lead) || (ran_out && !filled_the_gpu)) return false;
+    if (lead.blame->purpose.follows_weights() || (ran_out && !filled_the_gpu)) return false;
     // A communicator or a plan is large and made on purpose, however little is then done with it.
     const bool are_handles = lead.totals->memory == Memory::kDirect &&
                              !lead.blame->library.empty() && leak.times > tuning::kLoopTurns;
@@ -295,17 +284,17 @@ class LeakFinder {
   }
 
   static bool are_workspaces(const Trend& trend) {
-    const auto count =
+    const size_t count =
         std::ranges::count_if(trend.generations, is_surely_workspace, &Generation::bytes);
     return trend.totals->memory == Memory::kTensor && !trend.is_rebuilt &&
-           static_cast<size_t>(count) * 2 > trend.generations.size();
+           count * 2 > trend.generations.size();
   }
 
   const Process& process_;
   Code& code_;
   std::span<const Oom> ooms_;
-  std::vector<Trend> trends_;
-  std::vector<bool> taken_;
+  std::vector<Trend> trends_ = trends_of(process_, ooms_);
+  std::vector<bool> taken_ = std::vector<bool>(trends_.size());
   std::vector<Leak> leaks_;
 };
 

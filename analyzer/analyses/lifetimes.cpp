@@ -53,7 +53,7 @@ class Sorter {
       std::ranges::sort(survivors.blocks, {}, [](const ledger::Block& block) {
         return std::tuple(block.birth.time_ns, block.birth.call_count, block.number);
       });
-      survivors.totals = &process_.state().stacks[survivors.blocks.back().totals];
+      survivors.totals = &process_.totals_of(survivors.blocks.back());
       survivors.blame = &process_.stacks.blame(survivors.totals->stack);
     }
     std::ranges::stable_sort(all_, {},
@@ -70,7 +70,7 @@ class Sorter {
     std::map<uint64_t, size_t> counts;
     for (const ledger::Block& block : blocks) ++counts[block.bytes];
     std::erase_if(blocks, [&](const ledger::Block& block) {
-      const ledger::StackTotals& totals = process_.state().stacks[block.totals];
+      const ledger::StackTotals& totals = process_.totals_of(block);
       return totals.memory == Memory::kTensor && block.number <= tuning::kLoopTurns &&
              counts[block.bytes] == 1 && process_.stacks.pytorch().may_be_workspace(block.bytes) &&
              (totals.lives.freed > 0 || is_surely_workspace(block.bytes));
@@ -85,9 +85,7 @@ class Sorter {
     if (!line->cell_hash.empty() && blame.purpose.phase == Phase::kNone)
       return {0, nullptr, line->cell_hash, line->line};
     const bool was_retried =
-        failure != nullptr && std::ranges::count(ooms_, failure->device, [](const Oom& oom) {
-                                return oom.failures->device;
-                              }) > 1;
+        failure != nullptr && std::ranges::count(ooms_, failure->device, &Oom::device) > 1;
     return was_retried ? Place{0, line, "", static_cast<uint32_t>(blame.purpose.phase)}
                        : Place{blame.stack, nullptr, "", 0};
   }
@@ -102,7 +100,7 @@ class Sorter {
 
 const ledger::Failures* last_failure_on(std::span<const Oom> ooms, uint16_t device) {
   const auto found = std::ranges::find_if(ooms, [&](const Oom& oom) {
-    return oom.failures->device == device && oom.outcome <= Oom::Outcome::kGaveUp;
+    return oom.device() == device && oom.outcome <= Oom::Outcome::kGaveUp;
   });
   return found != ooms.end() ? found->failures : nullptr;
 }
@@ -111,19 +109,17 @@ std::vector<Survivors> survivors_of(const Process& process, std::span<const Oom>
   Sorter sorter(process, ooms);
   for (const ledger::Block& block : process.ledger.live_blocks())
     sorter.add(block, Fate::kHeld, nullptr);
-  for (const ledger::FreedBlock& freed : process.state().last_release.blocks) {
+  for (const auto& freed : process.state().last_release.blocks)
     sorter.add(freed.block, Fate::kFreedAtEnd, &freed);
-  }
-  for (const ledger::FreedBlock& freed : process.state().heaviest_release.blocks) {
+  for (const auto& freed : process.state().heaviest_release.blocks)
     sorter.add(freed.block, Fate::kFreedEarlier, &freed);
-  }
   return sorter.take();
 }
 
 bool went_by_themselves(const Process& process, const Survivors& survivors) {
   const uint32_t freeing_stack = survivors.death.freeing_stack;
   // Communicators are no results to collect, and a tidy job destroys them all as it ends.
-  if (survivors.blame->library == "NCCL" ||
+  if (survivors.blame->is_by_nccl() ||
       process.stacks.calls(freeing_stack, Call::kNotebookCleanUp)) {
     return true;
   }

@@ -10,7 +10,6 @@ namespace vramtrace {
 namespace {
 
 using ledger::Failures;
-using ledger::less_or_zero;
 using Outcome = Oom::Outcome;
 
 bool is_final(const Failures& failures, const ledger::State& state) {
@@ -110,7 +109,7 @@ std::vector<Oom> ooms_of(const Process& process) {
                            [](auto& oom) { return oom.failures->last.time_ns; });
   std::map<uint16_t, int> seen;
   for (Oom& oom : ooms) {
-    oom.outcome = outcome_of(process, *oom.failures, ++seen[oom.failures->device] == 1);
+    oom.outcome = outcome_of(process, *oom.failures, ++seen[oom.device()] == 1);
     count_holders(oom);
   }
   return ooms;

@@ -18,16 +18,15 @@ struct Oom {
   };
 
   bool is_problem() const { return outcome <= Outcome::kRecurring; }
-  bool is_host() const { return failures->device == ledger::kHost; }
+  uint16_t device() const { return failures->device; }
+  bool is_host() const { return device() == ledger::kHost; }
   // The GPU had no room for a context, whose size is then unknown.
   bool is_context() const { return failures->request == 0; }
   bool is_tensor() const {
     return failures->memory == Memory::kTensor || failures->memory == Memory::kCache;
   }
-  Gpu gpu() const { return process->gpu(failures->device); }
-  uint64_t free_bytes() const {
-    return ledger::less_or_zero(gpu().total_bytes, own_bytes + other_bytes);
-  }
+  Gpu gpu() const { return process->gpu(device()); }
+  uint64_t free_bytes() const { return less_or_zero(gpu().total_bytes, own_bytes + other_bytes); }
 
   const Process* process = nullptr;
   const ledger::Failures* failures = nullptr;

@@ -11,7 +11,6 @@ namespace vramtrace {
 namespace {
 
 using Verdict = Placement::Verdict;
-using ledger::less_or_zero;
 
 using namespace tuning;
 
@@ -20,7 +19,7 @@ const Placement* choose_home(std::span<const Placement> placements) {
   const auto rank = [](const Placement& placement) {
     const Workload& load = placement.workload;
     const uint64_t kernels = load.kernels;
-    const bool is_ranks_own = placement.process->local_rank == placement.use->gpu.ordinal;
+    const bool is_ranks_own = placement.process->local_rank == placement.ordinal();
     // A checkpoint's copies can outnumber a short run's kernels. Where no GPU has more than trivial
     // work, the launcher's hint decides.
     return std::tuple(kernels > kTrivialKernels ? kernels : 0,
@@ -38,14 +37,14 @@ class PlacementJudge {
   PlacementJudge(const Placement& home, const std::set<std::string>& homes)
       : process_(*home.process), home_(home), homes_(homes) {
     for (const Activity& activity : process_.activities) {
-      if (activity.device != home.use->gpu.ordinal || activity.count < kLoopTurns) continue;
+      if (activity.device != home.ordinal() || activity.count < kLoopTurns) continue;
       if (!activity.computes()) continue;
       if (main_loop_ == nullptr || activity.length() > main_loop_->length()) main_loop_ = &activity;
     }
   }
 
   Verdict verdict(const Placement& placement) const {
-    if (is_shared(placement.use->gpu.ordinal)) return Verdict::kIntended;
+    if (is_shared(placement.ordinal())) return Verdict::kIntended;
     const Verdict by_work = verdict_by_work(placement);
     if (by_work != Verdict::kUnused && by_work != Verdict::kBrief) return by_work;
     if (is_transient(placement)) return Verdict::kTransient;
@@ -57,9 +56,9 @@ class PlacementJudge {
   Verdict verdict_by_work(const Placement& placement) const {
     const Workload& load = placement.workload;
     if (load.total == 0) return Verdict::kUnused;
-    const uint16_t ordinal = placement.use->gpu.ordinal;
+    const uint16_t ordinal = placement.ordinal();
     const bool is_another_ranks =
-        process_.local_rank == home_.use->gpu.ordinal && homes_.contains(process_.gpu_key(ordinal));
+        process_.local_rank == home_.ordinal() && homes_.contains(process_.gpu_key(ordinal));
     const uint64_t times_less = home_.workload.total / load.total;
     if (is_sustained(placement)) {
       return is_another_ranks && times_less >= kTrickleWorkRatio ? Verdict::kTrickle
@@ -82,9 +81,9 @@ class PlacementJudge {
 
   // Some call there recurs through half of the home GPU's main loop, or of its working time.
   bool is_sustained(const Placement& placement) const {
-    const uint16_t ordinal = placement.use->gpu.ordinal;
-    const ledger::Device& here = process_.state().devices[ordinal];
-    const ledger::Device& home = process_.state().devices[home_.use->gpu.ordinal];
+    const uint16_t ordinal = placement.ordinal();
+    const ledger::Device& here = process_.device(ordinal);
+    const ledger::Device& home = process_.device(home_.ordinal());
     const Workload& load = placement.workload;
     if (load.total > load.with_stack && here.work_intervals >= kLoopTurns &&
         here.work_intervals * 2 >= home.work_intervals) {
@@ -115,13 +114,13 @@ class PlacementJudge {
     return std::ranges::any_of(process_.records->sharings, [&](const trace::Sharing& sharing) {
       if (sharing.device != ordinal && sharing.peer_device != ordinal) return false;
       const Blame& blame = process_.stacks.blame(sharing.stack);
-      if (blame.library == "NCCL") return false;
-      return sharing.kind != trace::Sharing::Kind::kPeerAccess || blame.library != "PyTorch";
+      return !blame.is_by_nccl() &&
+             (sharing.kind != trace::Sharing::Kind::kPeerAccess || !blame.is_by_pytorch());
     });
   }
 
   bool is_transient(const Placement& placement) const {
-    const ledger::Device& device = process_.state().devices[placement.use->gpu.ordinal];
+    const ledger::Device& device = process_.device(placement.ordinal());
     return device.open_contexts == 0 && device.last_context_close.time_ns != 0 &&
            device.last_context_close.call_count * 2 < process_.state().now.call_count;
   }
@@ -143,7 +142,7 @@ class PlacementJudge {
     }
     return process_.has_activity([&](const Activity& activity) {
       const ledger::StackTotals* totals = activity.totals;
-      return totals != nullptr && totals->device == placement.use->gpu.ordinal &&
+      return totals != nullptr && totals->device == placement.ordinal() &&
              totals->memory != Memory::kTensor &&
              process_.stacks.blame(totals->stack).library.empty() &&
              (totals->live.blocks > 0 || totals->last_freeing_stack == 0 ||
@@ -168,8 +167,7 @@ std::vector<Placement> judge_placements(const Job& job) {
       if (!use.had_context) continue;
       own.push_back({process.get(), &use, nullptr, workload_of(process->state(), use.gpu.ordinal)});
     }
-    if (const Placement* home = choose_home(own))
-      homes.insert(process->gpu_key(home->use->gpu.ordinal));
+    if (const Placement* home = choose_home(own)) homes.insert(process->gpu_key(home->ordinal()));
   }
   std::vector<Placement> placements;
   for (std::vector<Placement>& own : by_process) {

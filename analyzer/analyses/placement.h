@@ -23,6 +23,10 @@ struct Placement {
     kTooEarly,   // The run ended, or has got, no further than its start.
   };
 
+  bool is_meant() const { return verdict <= Verdict::kIntended; }
+  uint16_t ordinal() const { return use->gpu.ordinal; }
+  trace::Context context() const { return context_of(*use); }
+
   const Process* process = nullptr;
   const GpuUse* use = nullptr;
   const GpuUse* home = nullptr;  // Null for kIdle.

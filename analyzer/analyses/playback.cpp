@@ -18,7 +18,7 @@ class Playback : public trace::Observer {
 
   void restore(const Ledger& before, const Ledger& restored) override {
     const ledger::State& state = restored.state();
-    const uint64_t missed = ledger::less_or_zero(state.events, before.state().events);
+    const uint64_t missed = less_or_zero(state.events, before.state().events);
     if (over_ || missed == 0) return;
     range_.on_events_read(missed);
     const uint64_t now = offset_ns_ + state.now.time_ns;
@@ -43,7 +43,7 @@ class Playback : public trace::Observer {
     if (behind_ && count == 0) resume(range_.from_ns, 0, ledger);
     behind_ = count > 0;
     if (!behind_) count = range_.to_ns == UINT64_MAX ? events.size() : before(range_.to_ns + 1);
-    count = std::min<uint64_t>(count, ledger::less_or_zero(last_event_, ledger.state().events));
+    count = std::min<uint64_t>(count, less_or_zero(last_event_, ledger.state().events));
     range_.on_events_read(count);
     return count;
   }

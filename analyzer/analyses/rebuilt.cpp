@@ -11,15 +11,12 @@ namespace vramtrace {
 
 namespace {
 
-using ledger::less_or_zero;
 using ledger::Span;
 
 // Inputs that get longer make the model's temporaries grow too. What is computed from a growing
 // tensor grows as well, so outside the model that counts only when no torch.cat was seen.
 bool follows_the_input(const Process& process, const Trend& trend) {
-  const trace::Records& records = *process.records;
-  const bool is_joined =
-      records.strings[records.stacks[trend.totals->stack].operator_name] == "cat";
+  const bool is_joined = is_join(*process.records, trend.totals->stack);
   const uint64_t block_bytes = trend.bytes / std::max<uint64_t>(trend.blocks, 1);
   return process.has_activity([&](const Activity& other) {
     if (other.totals == nullptr || other.totals == trend.totals ||
@@ -33,8 +30,7 @@ bool follows_the_input(const Process& process, const Trend& trend) {
     if (ratio(growth, block_bytes) <= tuning::kCauseShare || growth * 2 < spans.back().top)
       return false;
     const bool is_in_model = process.stacks.phase(other.stack) == Phase::kForward;
-    if (is_joined)
-      return is_in_model && is_temporary && trend.blame->purpose.phase != Phase::kForward;
+    if (is_joined) return is_in_model && is_temporary && trend.phase() != Phase::kForward;
     return is_temporary || (process.format_version > 1 && trend.totals->memory == Memory::kTensor);
   });
 }

@@ -4,21 +4,21 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/tuning.h"
-#include "analyzer/base/strings.h"
+#include "analyzer/frameworks/statements.h"
 
 namespace vramtrace {
 
 namespace {
 
-using ledger::less_or_zero;
 using ledger::StackTotals;
 
 // By stack.
 std::unordered_map<uint32_t, uint64_t> blas_workspaces(const Process& process, uint64_t time_ns) {
   std::unordered_map<uint32_t, uint64_t> bytes;
   for (const ledger::Block& block : process.ledger.live_blocks()) {
-    const StackTotals& totals = process.state().stacks[block.totals];
+    const StackTotals& totals = process.totals_of(block);
     if (totals.memory != Memory::kTensor || block.birth.time_ns > time_ns) continue;
     // A round size may be anybody's, so the block must also have outlived its stack's others.
     const bool is_survivor =
@@ -32,32 +32,6 @@ std::unordered_map<uint32_t, uint64_t> blas_workspaces(const Process& process, u
   return bytes;
 }
 
-// By stack, where the latest census found most of its bytes in parameters, their gradients or an
-// optimizer.
-std::unordered_map<uint32_t, Role> roles_by_keeper(const Process& process) {
-  std::unordered_map<uint32_t, Role> roles;
-  if (process.records->censuses.empty()) return roles;
-  const Census& census = process.records->censuses.back();
-  std::unordered_map<uint32_t, RoleBytes> splits;
-  std::vector<Role> of_nodes = {Role::kOther};
-  for (const Census::Node& node : census.nodes) {
-    const Role above = of_nodes[node.parent];
-    of_nodes.push_back(node.link == Census::Link::kGraph       ? Role::kOther
-                       : node.sort == Census::Sort::kParameter ? Role::kParameters
-                       : node.sort == Census::Sort::kOptimizer ? Role::kOptimizerState
-                       : above != Role::kParameters            ? above
-                       : node.name == "grad"                   ? Role::kGradients
-                                                               : Role::kOther);
-    for (const Census::Holding& holding : node.holdings)
-      splits[holding.stack][static_cast<size_t>(of_nodes.back())] += holding.bytes;
-  }
-  for (const auto& [stack, split] : splits) {
-    const auto role = static_cast<Role>(std::ranges::max_element(split) - split.begin());
-    if (role != Role::kOther) roles[stack] = role;
-  }
-  return roles;
-}
-
 // Of most of a stack's tensors. All that autograd allocates is kGradients here.
 Role role_of(const Process& process, const StackTotals& totals) {
   const Blame& blame = process.stacks.blame(totals.stack);
@@ -68,10 +42,8 @@ Role role_of(const Process& process, const StackTotals& totals) {
     return is_temporary ? Role::kWorkspaces : Role::kOptimizerState;
   }
   // A bare tensor that is wrapped in nn.Parameter shows on no stack. No finding asks for roles.
-  if (const Site* line = blame.lines.first;
-      line != nullptr && contains(line->source.substr(0, line->source.find('#')), "Parameter(")) {
+  if (const Site* line = blame.lines.first; line != nullptr && makes_parameter(line->source))
     return Role::kParameters;
-  }
   // Batches and losses come and go with the steps; a data set or a buffer stays.
   return totals.allocated.bytes / 2 > totals.max_bytes ? Role::kActivations : Role::kOther;
 }
@@ -88,7 +60,7 @@ RoleBytes split_by_role(const Process& process, const Account& account) {
   for (const AccountLine& line : account.lines) {
     for (const ledger::Holding& holding : line.holdings) {
       if (holding.totals >= process.state().stacks.size()) continue;
-      const StackTotals& totals = process.state().stacks[holding.totals];
+      const StackTotals& totals = process.totals_of(holding);
       if (totals.memory != Memory::kTensor) continue;
       const auto kept = kept_roles.find(totals.stack);
       const Role role = kept != kept_roles.end() ? kept->second : role_of(process, totals);
@@ -103,7 +75,7 @@ RoleBytes split_by_role(const Process& process, const Account& account) {
       };
       if (role != Role::kParameters) move_to(Role::kWorkspaces, workspaces[holding.totals]);
       if (account.when == When::kPeak &&
-          totals.peak_number == process.state().devices[totals.device].peak_number) {
+          totals.peak_number == process.device(totals.device).peak_number) {
         if (role == Role::kGradients || role == Role::kActivations)
           move_to(Role::kWorkspaces, totals.peak_scratch);
         if (role == Role::kGradients) move_to(Role::kActivations, totals.peak_freed_by_thread);

@@ -12,7 +12,6 @@ namespace vramtrace {
 namespace {
 
 using ledger::Calls;
-using ledger::less_or_zero;
 
 bool is_main_work(const Process& process, const Window& window, uint32_t stack) {
   const Phase phase = process.stacks.phase(stack);

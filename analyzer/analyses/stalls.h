@@ -1,7 +1,6 @@
 // Where a process leaves its GPU without work: in gaps between its launches, or by waiting for it.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "analyzer/analyses/steps.h"

@@ -16,7 +16,7 @@ uint64_t whole(const Process& process, const Window& window, uint64_t turns) {
   if (turns == 0) return 0;
   if (process.format_version > 1 || window.first.call_count >= process.resumed_at_call)
     return turns + 1;
-  const uint64_t seen = ledger::less_or_zero(window.last.call_count, process.resumed_at_call);
+  const uint64_t seen = less_or_zero(window.last.call_count, process.resumed_at_call);
   return to_count(std::round(static_cast<double>(turns + 1) * ratio(window.calls(), seen)));
 }
 
@@ -66,8 +66,7 @@ bool has_done_a_step(const Process& process) {
     return activity.is_work() && activity.count >= tuning::kLoopTurns &&
            process.stacks.phase(activity.stack) != Phase::kLoading;
   }) || std::ranges::any_of(state.stacks, [&](const ledger::StackTotals& totals) {
-           return ledger::less_or_zero(totals.allocated.blocks,
-                                       process.ledger.at_end(totals).blocks) >=
+           return less_or_zero(totals.allocated.blocks, process.ledger.at_end(totals).blocks) >=
                       tuning::kLoopTurns &&
                   process.stacks.phase(totals.stack) == Phase::kNone;
          });

@@ -14,12 +14,12 @@ struct Window {
   ledger::Moment first;
   ledger::Moment last;
 
-  uint64_t calls() const { return ledger::less_or_zero(last.call_count, first.call_count); }
-  uint64_t nanoseconds() const { return ledger::less_or_zero(last.time_ns, first.time_ns); }
+  uint64_t calls() const { return less_or_zero(last.call_count, first.call_count); }
+  uint64_t nanoseconds() const { return less_or_zero(last.time_ns, first.time_ns); }
   uint64_t middle() const { return first.call_count + calls() / 2; }
   // Of those that began in it.
-  uint64_t steps() const { return ledger::less_or_zero(last.step, first.step); }
-  uint64_t passes() const { return ledger::less_or_zero(last.pass, first.pass); }
+  uint64_t steps() const { return less_or_zero(last.step, first.step); }
+  uint64_t passes() const { return less_or_zero(last.pass, first.pass); }
   // A reinforcement learner or a sampler makes many passes in each step.
   uint64_t turns() const { return std::max(steps(), passes()); }
   // No model was at work, in it or in the line's stack, so what repeats is no model's layers.

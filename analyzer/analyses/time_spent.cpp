@@ -12,9 +12,9 @@ namespace {
 // Of calls that are evenly spread from one call count to another.
 double share_between(uint64_t from, uint64_t to, const Window& window) {
   if (to <= from) return window.first.call_count <= to && to <= window.last.call_count ? 1 : 0;
-  return ratio(ledger::less_or_zero(std::min(to, window.last.call_count),
-                                    std::max(from, window.first.call_count)),
-               to - from);
+  return ratio(
+      less_or_zero(std::min(to, window.last.call_count), std::max(from, window.first.call_count)),
+      to - from);
 }
 
 uint64_t part(double share, uint64_t whole) {
@@ -27,7 +27,7 @@ std::optional<double> utilisation_within(const Process& process, uint16_t ordina
                                          const Window& window) {
   uint64_t sum = 0;
   uint64_t samples = 0;
-  for (const ledger::Point& point : process.state().devices[ordinal].timeline.points) {
+  for (const ledger::Point& point : process.device(ordinal).timeline.points) {
     if (point.time_ns < window.first.time_ns || point.time_ns > window.last.time_ns) continue;
     sum += point.utilisation_sum;
     samples += point.utilisation_samples;

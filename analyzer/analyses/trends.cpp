@@ -13,7 +13,6 @@ namespace {
 
 using Ending = Trend::Ending;
 using ledger::Block;
-using ledger::less_or_zero;
 using ledger::Moment;
 
 // Each trend is compared with every activity of the process.
@@ -23,9 +22,8 @@ class TrendFinder {
  public:
   TrendFinder(const Process& process, std::span<const Oom> ooms) : process_(process), ooms_(ooms) {
     for (const ledger::StackTotals& totals : process.state().stacks) {
-      const bool is_loaded =
-          totals.memory == Memory::kTensor && process.stacks.phase(totals.stack) == Phase::kLoading;
-      if (is_loaded) loaded_blocks_ += totals.allocated.blocks;
+      if (totals.memory == Memory::kTensor && process.stacks.phase(totals.stack) == Phase::kLoading)
+        loaded_blocks_ += totals.allocated.blocks;
     }
   }
 
@@ -51,7 +49,7 @@ class TrendFinder {
     const uint32_t usual_life = survivors.usual_lives.at(median.totals);
     trend.follows_failure = std::ranges::any_of(ooms_, [&](const Oom& oom) {
       const uint64_t time_ns = oom.failures->first.time_ns;
-      return oom.failures->device == trend.totals->device &&
+      return oom.device() == trend.totals->device &&
              trend.generations.end()[-2].birth.time_ns < time_ns &&
              time_ns < trend.generations.back().birth.time_ns;
     });
@@ -98,7 +96,7 @@ class TrendFinder {
       return true;
     }
     const bool model_follows = !trend.has_marks && end.model_calls > window.last.model_calls &&
-                               trend.blame->purpose.phase == Phase::kNone;
+                               trend.phase() == Phase::kNone;
     if (model_follows || is_result ||
         (tail > patience && ratio(tail, window.calls() + 1) > tuning::kPhaseShare)) {
       trend.ending = trains || !may_prepare(trend, end) ? Ending::kLoopEnded : Ending::kPreparation;
@@ -165,18 +163,18 @@ class TrendFinder {
     const Blame& failed = process_.stacks.blame(failure->stack);
     const Moment& birth = trend.generations.back().birth;
     const bool is_made_again = failed.lines.first == trend.blame->lines.first &&
-                               failed.purpose.phase == trend.blame->purpose.phase &&
+                               failed.purpose.phase == trend.phase() &&
                                is_later_turn(failed, birth, failure->last);
     // A retry may fail before it reaches the line that the first attempt had got to.
-    const bool was_retried = trend.blame->purpose.phase == Phase::kForward &&
-                             std::ranges::any_of(ooms_, [&](const Oom& oom) {
-                               const ledger::Failures& first = *oom.failures;
-                               return &first != failure && first.device == failure->device &&
-                                      first.last.is_in_turn_of(birth) &&
-                                      (failed.purpose.phase == Phase::kNone ||
-                                       !first.last.is_in_turn_of(failure->last)) &&
-                                      !process_.stacks.calls(first.stack, Call::kConvolutionTrial);
-                             });
+    const bool was_retried =
+        trend.phase() == Phase::kForward && std::ranges::any_of(ooms_, [&](const Oom& oom) {
+          const ledger::Failures& first = *oom.failures;
+          return &first != failure && first.device == failure->device &&
+                 first.last.is_in_turn_of(birth) &&
+                 (failed.purpose.phase == Phase::kNone ||
+                  !first.last.is_in_turn_of(failure->last)) &&
+                 !process_.stacks.calls(first.stack, Call::kConvolutionTrial);
+        });
     if (is_made_again || was_retried) {
       trend.generations.push_back({failure->last, trend.generations.back().totals});
     }
@@ -196,12 +194,8 @@ class TrendFinder {
   // A line with no company is a loop only when that is all that the job does.
   bool is_loop(const Trend& trend, bool ends_the_job) const {
     const Window window = trend.window();
-    const Sites sites = process_.stacks.sites(trend.totals->stack);
-    if (std::ranges::any_of(sites,
-                            [](const Site* site) { return site->function.ends_with("comp>"); }) &&
-        !trend.is_rebuilt) {
-      return false;  // Python names comprehensions so, up to 3.11.
-    }
+    if (process_.stacks.calls(trend.totals->stack, Call::kComprehension) && !trend.is_rebuilt)
+      return false;
     if (has_company(process_, *trend.blame, window)) return true;
     return ends_the_job && trend.generations.size() >= tuning::kMany &&
            window.calls() * 2 >= window.last.call_count &&

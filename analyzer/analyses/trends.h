@@ -30,6 +30,7 @@ struct Trend {
   };
 
   bool may_be_meant() const { return ending >= Ending::kPreparation; }
+  Phase phase() const { return blame->purpose.phase; }
   bool is_weights() const { return blame->purpose.is_weights(); }
   Window window() const { return {generations.front().birth, generations.back().birth}; }
 

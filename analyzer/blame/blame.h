@@ -29,6 +29,9 @@ struct Blame {
     return via != nullptr && via->owner == Owner::kPackage ? via : nullptr;
   }
 
+  bool is_by_pytorch() const { return library == "PyTorch"; }
+  bool is_by_nccl() const { return library == "NCCL"; }
+
   uint32_t stack = 0;
   Basis basis = Basis::kNone;
   const Site* site = nullptr;  // Null for kNone only.

@@ -98,8 +98,8 @@ KeepersAnswer answer_of(const Job& job, const Process& process, std::string trou
   const Census& census = process.records->censuses.back();
   answer.census = &census;
   answer.age_ns =
-      ledger::less_or_zero(nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(),
-                           process.identity().start_unix_ns + census.time_ns);
+      less_or_zero(nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(),
+                   process.identity().start_unix_ns + census.time_ns);
   answer.keepers = keepers_in(census);
   for (Keeper& keeper : answer.keepers) {
     answer.found_bytes += keeper.bytes;

@@ -45,7 +45,7 @@ std::string top_frame(const std::function<std::string(const Terminal&)>& render,
   footer.clipped(
       paint(Style::kFaint, fmt::format("every {}; q quits", format_duration(rest.count()))));
   std::string lines = render(terminal);
-  return lines.append(ledger::less_or_zero(terminal.rows, std::ranges::count(lines, '\n')), '\n') +
+  return lines.append(less_or_zero(terminal.rows, std::ranges::count(lines, '\n')), '\n') +
          footer.take();
 }
 

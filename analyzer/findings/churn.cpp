@@ -12,8 +12,6 @@ namespace vramtrace {
 
 namespace {
 
-using ledger::Calls;
-
 // By the calls that take memory alone, since a free also waits for the GPU's queue.
 bool is_costly(const TimeSpent& time, const Window& window) {
   return time.allocating_ns >=
@@ -24,7 +22,7 @@ bool is_costly(const TimeSpent& time, const Window& window) {
 void add_time_lost(const Process& process, uint16_t device, const Window& window,
                    Finding& finding) {
   const uint64_t lost_ns = memory_time_within(process, device, window).total_ns();
-  finding.figures["seconds_in_memory_calls"] = to_seconds(lost_ns);
+  finding.add_figure("seconds_in_memory_calls", to_seconds(lost_ns));
   finding.say("CUDA's calls that take and free memory cost {} of those {}.",
               format_duration(lost_ns), format_duration(window.nanoseconds()));
 }
@@ -38,7 +36,7 @@ Finding describe_retries(const Process& process, const ledger::Failures& failure
                                recurs ? Severity::kWarning : Severity::kNote);
   finding.bytes = failures.request;
   finding.cause = "retries";
-  finding.figures["retries"] = static_cast<double>(failures.recovered);
+  finding.add_figure("retries", failures.recovered);
   finding.summary =
       fmt::format("{} failed and then succeeded",
                   format_count(failures.recovered, "request for memory", "requests for memory"));
@@ -61,7 +59,7 @@ Finding describe_retries(const Process& process, const ledger::Failures& failure
 }
 
 // One stack's frees, if their memory was taken again each time.
-std::optional<Finding> find_releases(const Process& process, const Calls& frees) {
+std::optional<Finding> find_releases(const Process& process, const ledger::Calls& frees) {
   const Window window{frees.first, frees.last};
   const Blame& blame = process.stacks.blame(frees.stack);
   // PyTorch empties its cache before it captures a graph.
@@ -74,7 +72,7 @@ std::optional<Finding> find_releases(const Process& process, const Calls& frees)
     taken += bytes;
     if (bytes > taker.first) taker = {bytes, totals.stack};
   }
-  const bool by_pytorch = frees.detail == detail_of(Memory::kCache) && blame.library == "PyTorch";
+  const bool by_pytorch = frees.detail == detail_of(Memory::kCache) && blame.is_by_pytorch();
   const bool is_habit = is_much_of_the_run(process, window) &&
                         steps_in(process, window) <= frees.rounds * tuning::kStepsPerHabit;
   const bool is_fault = (by_pytorch && is_habit) ||
@@ -86,10 +84,9 @@ std::optional<Finding> find_releases(const Process& process, const Calls& frees)
                                is_fault ? Severity::kWarning : Severity::kNote);
   finding.bytes = frees.amount / frees.rounds;
   finding.cause = "releases";
-  finding.figures["releases"] = static_cast<double>(frees.rounds);
+  finding.add_figure("releases", frees.rounds);
   finding.site_remark = "releases it";
-  finding.other_sites_label = "Takes it again";
-  finding.add_other_site(process.stacks.site(taker.second));
+  finding.add_other_sites("Takes it again", {process.stacks.site(taker.second)});
   finding.summary =
       fmt::format("{} keeps going back to CUDA and being taken again", format_size(finding.bytes));
   finding.say("That happened {} times in {}.", frees.rounds, format_duration(window.nanoseconds()));
@@ -123,7 +120,7 @@ Findings churn_of(const Analysis& analysis, const Process& process) {
     if (!is_explained(analysis, process, failures))
       findings.push_back(describe_retries(process, failures));
   }
-  for (const Calls& frees : process.state().calls) {
+  for (const ledger::Calls& frees : process.state().calls) {
     // What cudaFreeAsync frees stays in its pool.
     if (frees.op != Op::kFree || frees.rounds < tuning::kMany ||
         static_cast<Memory>(frees.detail) == Memory::kPooled ||
@@ -137,9 +134,6 @@ Findings churn_of(const Analysis& analysis, const Process& process) {
 
 }  // namespace
 
-Findings find_churn(const Analysis& analysis) {
-  return find_in_each_process(analysis.job,
-                              [&](const Process& process) { return churn_of(analysis, process); });
-}
+Findings find_churn(const Analysis& analysis) { return find_in_each_process(analysis, churn_of); }
 
 }  // namespace vramtrace

@@ -5,12 +5,7 @@ namespace vramtrace {
 
 namespace {
 
-struct Detector {
-  const char* kind;
-  Findings (*find)(const Analysis&);
-};
-
-constexpr Detector kDetectors[] = {
+constexpr std::pair<const char*, Findings (*)(const Analysis&)> kDetectors[] = {
     {"stray-context", find_stray_contexts},
     {"idle-context", find_idle_contexts},
     {"wrong-gpu", find_wrong_gpus},
@@ -27,18 +22,15 @@ constexpr Detector kDetectors[] = {
 
 std::vector<std::string> finding_kinds() {
   std::vector<std::string> kinds;
-  for (const Detector& detector : kDetectors) kinds.emplace_back(detector.kind);
+  for (const auto& [kind, find] : kDetectors) kinds.emplace_back(kind);
   return kinds;
 }
 
 Findings find_all(const Job& job, const FindOptions& options) {
   const Analysis analysis(job, options);
   Findings all;
-  for (const Detector& detector : kDetectors) {
-    for (Finding& finding : detector.find(analysis)) {
-      finding.kind = detector.kind;
-      all.push_back(std::move(finding));
-    }
+  for (const auto& [kind, find] : kDetectors) {
+    for (Finding& finding : find(analysis)) all.emplace_back(std::move(finding)).kind = kind;
   }
   sort_worst_first(all);
   return all;

@@ -12,7 +12,7 @@ Findings find_forks_after_init(const Analysis& analysis);
 Findings find_oom(const Analysis& analysis);
 Findings find_imbalance(const Analysis& analysis);
 Findings find_growth(const Analysis& analysis);
-Findings find_sawteeth(const Job& job);  // The growth that Python's collector ends.
+Findings find_sawteeth(const Analysis& analysis);  // The growth that Python's collector ends.
 Findings find_idle_caches(const Analysis& analysis);
 Findings find_churn(const Analysis& analysis);
 Findings find_stalls(const Analysis& analysis);

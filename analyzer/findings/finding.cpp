@@ -1,17 +1,15 @@
 #include "analyzer/findings/finding.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
-#include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 
 namespace vramtrace {
 
 const char* name_of(Severity severity) {
-  return severity == Severity::kError     ? "error"
-         : severity == Severity::kWarning ? "warning"
-                                          : "note";
+  return std::array{"error", "warning", "note"}[static_cast<size_t>(severity)];
 }
 
 void Finding::blame_stack(const Process& process, uint32_t stack_id) {
@@ -33,6 +31,15 @@ void Finding::add_other_site(const Site* site) {
   };
   if (site == nullptr || is_same_line(blame.site)) return;
   if (std::ranges::none_of(other_sites, is_same_line)) other_sites.push_back(site);
+}
+
+void Finding::add_other_sites(std::string label, const Sites& sites) {
+  other_sites_label = std::move(label);
+  for (const Site* site : sites) add_other_site(site);
+}
+
+std::string Finding::where() const {
+  return gpus.empty() ? "" : " on " + format_numbered("GPU", gpus);
 }
 
 Finding finding_at(const Process& process, uint32_t stack, uint16_t device, Severity severity) {
@@ -59,13 +66,13 @@ Findings merge_by_line(Findings findings) {
   return merged;
 }
 
-Findings find_in_each_process(const Job& job, const std::function<Findings(const Process&)>& find) {
+Findings find_in_each_process(const Analysis& analysis,
+                              Findings (*find)(const Analysis&, const Process&)) {
   Findings all;
-  for (const auto& process : job.processes) std::ranges::move(find(*process), back_inserter(all));
+  for (const auto& process : analysis.job.processes)
+    std::ranges::move(find(analysis, *process), back_inserter(all));
   Findings merged = merge_by_line(std::move(all));
-  for (Finding& finding : merged) {
-    if (!finding.gpus.empty()) finding.summary += " on " + format_numbered("GPU", finding.gpus);
-  }
+  for (Finding& finding : merged) finding.summary += finding.where();
   return merged;
 }
 

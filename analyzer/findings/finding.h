@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "analyzer/analyses/analysis.h"
+#include "analyzer/base/groups.h"
 #include "analyzer/base/numbers.h"
 
 namespace vramtrace {
@@ -28,6 +28,10 @@ struct Finding {
   void add_process(const Process& process, uint16_t device = ledger::kHost);
   // Ignores null, the finding's own site and repeats.
   void add_other_site(const Site* site);
+  void add_other_sites(std::string label, const Sites& sites);
+  void add_figure(const char* name, auto value) { figures[name] = static_cast<double>(value); }
+  // " on GPUs 0-3", or nothing for pinned host memory.
+  std::string where() const;
   template <typename... Values>
   void say(fmt::format_string<Values...> sentence, Values&&... values) {
     details.push_back(fmt::format(sentence, std::forward<Values>(values)...));
@@ -62,14 +66,23 @@ Finding finding_at(const Process& process, uint32_t stack, uint16_t device, Seve
 
 // Of the findings at one line with one cause, the worst speaks for all that are as bad.
 Findings merge_by_line(Findings findings);
+// One finding for each group of the items that share a key.
+template <typename Item>
+Findings describe_groups(const Analysis& analysis, std::vector<Item> items, const auto& key_of,
+                         Finding (*describe)(const Analysis&, const std::vector<Item>&)) {
+  Findings findings;
+  for (const auto& shared : group_by(std::move(items), key_of))
+    findings.push_back(describe(analysis, shared));
+  return findings;
+}
 // For kinds that judge each process alone. Merges by line, and ends each summary with its GPUs.
-Findings find_in_each_process(const Job& job, const std::function<Findings(const Process&)>& find);
+Findings find_in_each_process(const Analysis& analysis,
+                              Findings (*find)(const Analysis&, const Process&));
 // By severity, then bytes.
 void sort_worst_first(Findings& findings);
 
 std::vector<std::string> finding_kinds();
-
-// Of every kind; by severity, then bytes.
+// Of every kind, worst first.
 Findings find_all(const Job& job, const FindOptions& options = {});
 
 }  // namespace vramtrace

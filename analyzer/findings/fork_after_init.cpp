@@ -1,10 +1,6 @@
 // fork-after-init: CUDA was started before a fork whose child then needed it.
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "analyzer/base/strings.h"
-#include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/detectors.h"
 #include "analyzer/frameworks/calls.h"
@@ -13,24 +9,12 @@ namespace vramtrace {
 
 namespace {
 
-// A child that asks whether there is a GPU is told "no", and may be content with that.
-bool only_asked(const Process& child, const trace::Init& init) {
-  const Sites stack = child.stacks.sites(init.stack);
-  if (passes_through(stack, Call::kCudaStartUp)) return false;
-  return passes_through(stack, Call::kAvailabilityQuery) ||
-         passes_through(stack, Call::kDeviceCountQuery) ||
-         is_any(child.stacks.blame(init.stack).api, {"cuInit", "cudaGetDeviceCount"});
-}
-
 // A pool's worker hands its error to the parent, which is then the one to fail.
-Severity severity_of(const Job& job, const Process& child, const trace::Init& init) {
+Severity severity_of(const Job& job, const Process& child, bool only_asked) {
   if (child.has_failed()) return Severity::kError;
-  if (only_asked(child, init)) return Severity::kNote;
-  const bool parent_failed = std::ranges::any_of(job.processes, [&](const auto& parent) {
-    return parent->identity().pid == child.identity().parent_pid &&
-           parent->identity().host == child.identity().host && parent->has_failed();
-  });
-  return parent_failed ? Severity::kError : Severity::kWarning;
+  if (only_asked) return Severity::kNote;
+  const Process* parent = job.find(child, child.identity().parent_pid);
+  return parent != nullptr && parent->has_failed() ? Severity::kError : Severity::kWarning;
 }
 
 std::string fix_for(const Process& child, const trace::Init& init) {
@@ -50,18 +34,17 @@ std::string fix_for(const Process& child, const trace::Init& init) {
 }
 
 Finding describe(const Job& job, const Process& child, const trace::Init& init) {
+  const bool only_asked =
+      only_asks_for_gpu(child.stacks.sites(init.stack), child.stacks.blame(init.stack).api);
   Finding finding =
-      finding_at(child, init.ancestor_init, ledger::kHost, severity_of(job, child, init));
+      finding_at(child, init.ancestor_init, ledger::kHost, severity_of(job, child, only_asked));
   finding.site_remark = "starts CUDA";
   finding.summary = "CUDA was started before a fork, so the child cannot use it";
   const Site* fork = child.stacks.site(init.fork);
   const Site* need = child.stacks.site(init.stack);
   finding.say("The process forked at {}, and the child {} at {}.", format_place(fork),
-              only_asked(child, init) ? "looked for a GPU in vain" : "was refused CUDA",
-              format_place(need));
-  finding.other_sites_label = "Then";
-  finding.add_other_site(fork);
-  finding.add_other_site(need);
+              only_asked ? "looked for a GPU in vain" : "was refused CUDA", format_place(need));
+  finding.add_other_sites("Then", {fork, need});
   finding.fix = (finding.severity == Severity::kNote ? "if the child needs a GPU, " : "") +
                 fix_for(child, init);
   return finding;

@@ -11,6 +11,7 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
+#include "analyzer/findings/growth/keeper_words.h"
 
 namespace vramtrace {
 
@@ -19,8 +20,7 @@ namespace {
 constexpr size_t kMostPartsTold = 4;
 constexpr size_t kMostNotesOfAKind = 3;
 
-template <typename Items>
-bool share_any(const Items& some, const Items& others) {
+bool share_any(const auto& some, const auto& others) {
   return std::ranges::find_first_of(some, others) != some.end();
 }
 
@@ -76,18 +76,13 @@ std::string fix_of_roots(std::vector<const Finding*> roots) {
     std::vector<std::string> places;
     places.reserve(alike.size());
     for (const Finding* root : alike) {
-      const Site* place = root->keeper ? root->keeper->site : caller_of(*root);
-      if (place == nullptr && root->keeper) continue;
-      const bool is_doubtful = root->keeper && !root->keeper->is_site_certain;
-      const std::string text = format_place(place) + (is_doubtful ? " (probably)" : "");
-      if (std::ranges::count(places, text) == 0) places.push_back(text);
+      const std::string text =
+          root->keeper ? storing_place(*root->keeper) : format_place(caller_of(*root));
+      if (!text.empty() && std::ranges::count(places, text) == 0) places.push_back(text);
     }
-    if (places.empty()) {
-      fix += (fix.empty() ? "" : ". Also, ") + alike.front()->fix;
-      continue;
-    }
-    fix += fmt::format("{} {}, {}", fix.empty() ? "at" : ". At", join(places, " and "),
-                       alike.front()->fix);
+    fix += places.empty() ? (fix.empty() ? "" : ". Also, ")
+                          : (fix.empty() ? "at " : ". At ") + join(places, " and ") + ", ";
+    fix += alike.front()->fix;
   }
   return fix;
 }
@@ -139,25 +134,23 @@ std::vector<std::optional<size_t>> leads_of(const Findings& findings) {
 
 Findings groups_of(const Findings& findings) {
   const std::vector<std::optional<size_t>> leads = leads_of(findings);
-  std::vector<std::vector<const Finding*>> parts(findings.size());
-  for (size_t at = 0; at < findings.size(); ++at) {
-    if (leads[at]) parts[*leads[at]].push_back(&findings[at]);
-  }
   Findings groups;
-  for (size_t at = 0; at < findings.size(); ++at) {
-    if (leads[at]) continue;
-    groups.push_back(parts[at].empty() ? findings[at] : tell(findings[at], parts[at]));
+  for (size_t lead = 0; lead < findings.size(); ++lead) {
+    std::vector<const Finding*> parts;
+    for (size_t at = 0; at < findings.size(); ++at) {
+      if (leads[at] == lead) parts.push_back(&findings[at]);
+    }
+    if (!leads[lead]) groups.push_back(tell(findings[lead], parts));
   }
   sort_worst_first(groups);
   std::map<std::string, size_t> notes;
   Findings shown;
   for (const Finding& group : groups) {
-    if (group.severity == Severity::kNote && ++notes[group.kind] > kMostNotesOfAKind) continue;
-    shown.push_back(group);
+    if (group.severity != Severity::kNote || ++notes[group.kind] <= kMostNotesOfAKind)
+      shown.push_back(group);
   }
   for (Finding& last : std::views::reverse(shown)) {
-    const size_t hidden =
-        ledger::less_or_zero(std::exchange(notes[last.kind], 0), kMostNotesOfAKind);
+    const size_t hidden = less_or_zero(std::exchange(notes[last.kind], 0), kMostNotesOfAKind);
     if (hidden > 0)
       last.sequel.push_back(
           fmt::format("--json has {} of this kind.", format_count(hidden, "more note")));

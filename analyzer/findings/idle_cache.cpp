@@ -5,7 +5,7 @@
 #include <bit>
 #include <span>
 
-#include "analyzer/analyses/time_spent.h"
+#include "analyzer/analyses/steps.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
@@ -14,7 +14,6 @@ namespace vramtrace {
 
 namespace {
 
-using ledger::less_or_zero;
 using ledger::StackTotals;
 
 // What a device's cache held between two call counts.
@@ -24,7 +23,7 @@ struct Occupancy {
 };
 
 Occupancy occupancy_of(const Process& process, uint16_t ordinal, uint64_t from, uint64_t to) {
-  const std::vector<ledger::Point>& points = process.state().devices[ordinal].timeline.points;
+  const std::vector<ledger::Point>& points = process.device(ordinal).timeline.points;
   Occupancy seen{.least_idle = points.empty() ? 0 : UINT64_MAX};
   for (size_t at = 0; at < points.size() && (at == 0 || points[at].call_count <= to); ++at) {
     if (at + 1 < points.size() && points[at + 1].call_count < from) continue;
@@ -46,15 +45,8 @@ bool takes_larger_blocks(const StackTotals& totals) {
   return taken(full.last(full.size() / 2)) > taken(full.first(full.size() / 2));
 }
 
-bool captures_graphs(const Process& process, const Window& window) {
-  return process.has_activity([&](const Activity& activity) {
-    return activity.count >= tuning::kLoopTurns && activity.spans(window.middle()) &&
-           process.stacks.phase(activity.stack) == Phase::kCapture;
-  });
-}
-
 const char* fix_for_pile(const Blame& blame, bool graphs, bool outgrown) {
-  if (blame.library != "PyTorch") {
+  if (!blame.is_by_pytorch()) {
     return "use one pool and one stream for these requests, or trim the pool (cudaMemPoolTrimTo)";
   }
   if (graphs) {
@@ -97,12 +89,15 @@ std::optional<Finding> find_pile(const Process& process, uint16_t ordinal,
 
   const StackTotals& lead = *piling.front();
   const Window window{lead.first, lead.history.back().last};
-  const uint64_t cache = process.state().devices[ordinal].max_cache;
+  const uint64_t cache = process.device(ordinal).max_cache;
   const uint64_t used =
       occupancy_of(process, ordinal, window.first.call_count, UINT64_MAX).most_used;
   const uint64_t spare = std::min(less_or_zero(cache, used), taken);
   if (spare < tuning::kWasteBytes || spare * 2 < taken) return std::nullopt;
-  const bool graphs = captures_graphs(process, window);
+  const bool graphs = process.has_activity([&](const Activity& activity) {
+    return activity.count >= tuning::kLoopTurns && activity.spans(window.middle()) &&
+           process.stacks.phase(activity.stack) == Phase::kCapture;
+  });
   const bool outgrown = !graphs && takes_larger_blocks(lead);
   if (outgrown && spare < std::max(tuning::kHarmlessWasteBytes, used)) return std::nullopt;
 
@@ -117,8 +112,7 @@ std::optional<Finding> find_pile(const Process& process, uint16_t ordinal,
       "{} {}", format_size(spare),
       graphs ? "piles up in the private pools of CUDA graphs" : "of idle cache piles up");
   finding.say(
-      "The cache grew to {}, and at most {} of it was in use. This line took "
-      "{} new blocks{}.",
+      "The cache grew to {}, and at most {} of it was in use. This line took {} new blocks{}.",
       format_size(cache), format_size(used), lead.allocated.blocks,
       outgrown ? " as its requests got larger" : " instead of reusing its old ones");
   finding.fix = fix_for_pile(finding.blame, graphs, outgrown);
@@ -133,14 +127,14 @@ std::optional<Finding> find_leftover(const Process& process, uint16_t ordinal,
   const Occupancy late =
       occupancy_of(process, ordinal, end / 2, end - std::min(end, tuning::kCallsOfRealWork));
   // PyTorch gives its cache back when it needs the room; a pool was told to keep its own.
-  const bool is_pytorch = process.stacks.blame(lead.stack).library == "PyTorch";
+  const bool is_pytorch = process.stacks.blame(lead.stack).is_by_pytorch();
   // A graph's pool holds no tensor between its replays, and is in use all the same.
-  const ledger::Device& device = process.state().devices[ordinal];
+  const bool is_replayed = process.device(ordinal).calls_of(Work::kGraph) >= tuning::kLoopTurns;
   const bool loop_followed = process.has_activity([&](const Activity& activity) {
     return (activity.totals != nullptr || activity.is_work()) && activity.count >= tuning::kMany &&
            activity.last.call_count > end / 2;
   });
-  if (!loop_followed || device.calls_of(Work::kGraph) >= tuning::kLoopTurns ||
+  if (!loop_followed || is_replayed ||
       late.least_idle < (is_pytorch ? tuning::kHarmlessWasteBytes : tuning::kWasteBytes) ||
       ratio(late.least_idle, late.most_used + 1) < tuning::kLopsidedRatio) {
     return std::nullopt;
@@ -166,7 +160,7 @@ std::optional<Finding> find_leftover(const Process& process, uint16_t ordinal,
 std::optional<Finding> find_pinned_classes(const Process& process, const StackTotals& totals) {
   const uint64_t kept = process.ledger.at_end(totals).bytes;
   if (kept < tuning::kWasteBytes || totals.span_allocations > 1 ||
-      process.stacks.blame(totals.stack).library != "PyTorch") {
+      !process.stacks.blame(totals.stack).is_by_pytorch()) {
     return std::nullopt;
   }
   std::multiset<uint64_t> sizes;
@@ -191,7 +185,7 @@ std::optional<Finding> find_pinned_classes(const Process& process, const StackTo
   return finding;
 }
 
-Findings idle_caches_of(const Process& process) {
+Findings idle_caches_of(const Analysis& /*analysis*/, const Process& process) {
   Findings findings;
   std::map<uint16_t, std::vector<const StackTotals*>> caches;
   for (const StackTotals& totals : process.state().stacks) {
@@ -211,7 +205,7 @@ Findings idle_caches_of(const Process& process) {
 }  // namespace
 
 Findings find_idle_caches(const Analysis& analysis) {
-  Findings findings = find_in_each_process(analysis.job, idle_caches_of);
+  Findings findings = find_in_each_process(analysis, idle_caches_of);
   // What a line leaks, or keeps outgrowing, explains the cache that it makes grow.
   std::erase_if(findings, [&](const Finding& finding) {
     return std::ranges::any_of(analysis.leaks, [&](const Leak& leak) {

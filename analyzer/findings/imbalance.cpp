@@ -16,8 +16,6 @@ namespace vramtrace {
 
 namespace {
 
-using ledger::less_or_zero;
-
 uint64_t live_peak(const GpuUse& use) { return use.peak.live_bytes(); }
 
 bool ran_data_parallel(const Process& process) {
@@ -25,30 +23,27 @@ bool ran_data_parallel(const Process& process) {
       [&](auto& one) { return process.stacks.calls(one.stack, Call::kDataParallel); });
 }
 
-// The most that any process of the job had live there, for each GPU on which one had a context.
-std::map<std::string, uint64_t> loads_by_gpu(const Job& job) {
-  std::map<std::string, uint64_t> loads;
+// The most that any process of the job had live on a GPU.
+uint64_t load_of(const Job& job, const std::string& key) {
+  uint64_t load = 0;
   for (const auto& process : job.processes) {
     for (const GpuUse& use : process->gpus) {
-      uint64_t& load = loads[process->gpu_key(use.gpu.ordinal)];
-      load = std::max(load, live_peak(use));
+      if (process->gpu_key(use.gpu.ordinal) == key) load = std::max(load, live_peak(use));
     }
   }
-  return loads;
+  return load;
 }
 
-std::optional<Finding> beside_empty_gpus(const Analysis& analysis, const Oom& oom,
-                                         const std::map<std::string, uint64_t>& loads) {
+std::optional<Finding> beside_empty_gpus(const Analysis& analysis, const Oom& oom) {
   const Process& process = *oom.process;
   std::set<uint32_t> empty;
   bool touched = false;
   for (const auto& [ordinal, seen] : process.records->gpus) {
     const uint32_t index = process.gpu(ordinal).index;
-    const auto load = loads.find(process.gpu_key(ordinal));
-    const uint64_t bytes = load != loads.end() ? load->second : 0;
-    if (ordinal == oom.failures->device || ratio(bytes, seen.total_bytes + 1) > tuning::kEmptyShare)
+    const uint64_t bytes = load_of(analysis.job, process.gpu_key(ordinal));
+    if (ordinal == oom.device() || !analysis.allows(index) ||
+        ratio(bytes, seen.total_bytes + 1) > tuning::kEmptyShare)
       continue;
-    if (!analysis.allows(index)) continue;
     empty.insert(index);
     touched |= bytes > 0;
   }
@@ -66,8 +61,7 @@ std::optional<Finding> beside_empty_gpus(const Analysis& analysis, const Oom& oo
     finding.say(
         "DataParallel is no help: it copies the model to each GPU, pools no memory, and splits "
         "only the inputs of forward.");
-    finding.add_other_site(wrapper);
-    finding.other_sites_label = "DataParallel";
+    finding.add_other_sites("DataParallel", {wrapper});
   } else {
     finding.say("CUDA never moves a request to another GPU by itself.");
   }
@@ -82,13 +76,6 @@ struct Excess {
   uint64_t of_data = 0;  // The rest is the model's, which DataParallel must keep on one GPU.
 };
 
-// Weights, their copies, gradients and the optimizer's state.
-bool belongs_to_model(const Process& process, uint32_t stack) {
-  const Purpose& purpose = process.stacks.blame(stack).purpose;
-  return purpose.role == Role::kParameters || purpose.phase == Phase::kBackward ||
-         purpose.phase == Phase::kOptimizer || purpose.phase == Phase::kLoading;
-}
-
 std::vector<Excess> excess_lines(const Process& process, const GpuUse& heavy, const GpuUse& light) {
   std::map<const Site*, uint64_t> shares;
   for (const AccountLine& line : light.peak.lines) shares[line.blame->lines.first] += line.bytes;
@@ -99,7 +86,7 @@ std::vector<Excess> excess_lines(const Process& process, const GpuUse& heavy, co
     share = less_or_zero(share, line.bytes);
     if (ratio(excess.bytes, live_peak(heavy) - live_peak(light)) < tuning::kScrapShare) continue;
     for (const ledger::Holding& holding : line.holdings) {
-      if (belongs_to_model(process, process.state().stacks[holding.totals].stack)) continue;
+      if (process.stacks.blame(process.totals_of(holding).stack).purpose.is_of_model()) continue;
       excess.of_data = std::min(excess.bytes, excess.of_data + holding.amount.bytes);
     }
     lines.push_back(excess);
@@ -135,8 +122,8 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
   finding.summary =
       fmt::format("GPU {} peaks at {} of live memory, and GPU {} at {}", heavy.gpu.index,
                   format_size(live_peak(heavy)), light.gpu.index, format_size(live_peak(light)));
-  finding.figures["heavy_bytes"] = static_cast<double>(live_peak(heavy));
-  finding.figures["light_bytes"] = static_cast<double>(live_peak(light));
+  finding.add_figure("heavy_bytes", live_peak(heavy));
+  finding.add_figure("light_bytes", live_peak(light));
   const bool is_tight = fullness(heavy) * 2 >= 1;
   if (ran_data_parallel(process)) {
     // The model's share is the price of DataParallel, and no fault while there is room.
@@ -159,26 +146,20 @@ std::optional<Finding> uneven_load(const Process& process, std::vector<const Gpu
 }  // namespace
 
 Findings find_imbalance(const Analysis& analysis) {
-  const Job& job = analysis.job;
   std::map<const Process*, std::vector<const GpuUse*>> working;
   for (const Placement& placement : analysis.placements) {
-    if (placement.verdict <= Placement::Verdict::kIntended && placement.workload.total > 0 &&
-        !placement.use->peak.lines.empty()) {
+    if (placement.is_meant() && placement.workload.total > 0 && !placement.use->peak.lines.empty())
       working[placement.process].push_back(placement.use);
-    }
   }
-  const std::map<std::string, uint64_t> loads = loads_by_gpu(job);
   Findings cases;
-  for (const auto& process : job.processes) {
+  for (const auto& process : analysis.job.processes) {
     std::optional<Finding> found;
     for (const Oom& oom : analysis.ooms) {
       if (found || oom.process != process.get() || !oom.is_problem() || oom.is_host()) continue;
-      found = beside_empty_gpus(analysis, oom, loads);
+      found = beside_empty_gpus(analysis, oom);
     }
     if (!found) found = uneven_load(*process, working[process.get()]);
-    if (!found) continue;
-    found->add_process(*process);
-    cases.push_back(std::move(*found));
+    if (found) cases.emplace_back(std::move(*found)).add_process(*process);
   }
   return merge_by_line(std::move(cases));
 }

@@ -17,7 +17,7 @@ bool add_memory_verdict(const Process& process, uint16_t ordinal, const Window& 
                         uint64_t lost_ns, Finding& finding) {
   const TimeSpent time = memory_time_within(process, ordinal, window);
   const bool is_cause = time.allocations >= tuning::kOften && time.total_ns() * 2 > lost_ns;
-  finding.figures["seconds_in_memory_calls"] = to_seconds(time.total_ns());
+  finding.add_figure("seconds_in_memory_calls", to_seconds(time.total_ns()));
   finding.say("Memory is {}the cause: the loop spent {} of its {} in cudaMalloc and cudaFree.",
               is_cause ? "" : "not ", format_duration(time.total_ns()),
               format_duration(window.nanoseconds()));
@@ -29,13 +29,12 @@ Finding describe(const Process& process, const Gaps& gaps) {
   Finding finding = finding_at(process, gaps.heaviest->stack, ordinal,
                                gaps.is_certain ? Severity::kWarning : Severity::kNote);
   finding.site_remark = "ends the gap";
-  finding.other_sites_label = "Before the gap";
-  finding.add_other_site(process.stacks.site(gaps.heaviest->previous));
+  finding.add_other_sites("Before the gap", {process.stacks.site(gaps.heaviest->previous)});
   finding.cause = "gaps";
   finding.summary = fmt::format("No work for {:.0f}% of {}", gaps.idle_share * 100,
                                 gaps.steps > 0 && gaps.is_in_every_step ? "each step" : "the loop");
-  finding.figures["idle_share"] = gaps.idle_share;
-  finding.figures["gaps"] = static_cast<double>(gaps.count);
+  finding.add_figure("idle_share", gaps.idle_share);
+  finding.add_figure("gaps", gaps.count);
   finding.say("Nothing was launched for about {}, {} times{}.",
               format_duration(gaps.nanoseconds / gaps.count), gaps.count,
               gaps.steps > 1
@@ -43,7 +42,7 @@ Finding describe(const Process& process, const Gaps& gaps) {
                                 format_duration(gaps.window.nanoseconds() / (gaps.steps - 1)))
                   : "");
   if (const auto busy = utilisation_within(process, ordinal, gaps.window)) {
-    finding.figures["utilisation"] = *busy;
+    finding.add_figure("utilisation", *busy);
     finding.say("Mean utilisation was {:.0f}%.", *busy * 100);
     if (!gaps.is_certain) finding.say("A busy machine leaves such gaps too.");
   } else {
@@ -66,17 +65,15 @@ Finding describe(const Process& process, const Waits& waits) {
   const Window window{calls.first, calls.last};
   const char* turn = waits.list != nullptr ? "pass" : "step";
   finding.cause = "waits";
-  finding.figures["waits_per_step"] = ratio(calls.count, waits.steps);
+  finding.add_figure("waits_per_step", ratio(calls.count, waits.steps));
   finding.summary =
       fmt::format("A line waits {:.0f} times a {}", ratio(calls.count, waits.steps), turn);
   finding.say(
       "It waited for the GPU {} times in {}, for {} in all. Each wait empties the GPU's queue.",
       calls.count, format_count(waits.steps, turn, waits.list != nullptr ? "passes" : ""),
       format_duration(calls.duration_us * 1000));
-  if (waits.list != nullptr) {
-    finding.other_sites_label = "Once for each tensor of";
-    finding.add_other_site(process.stacks.site(waits.list->stack));
-  }
+  if (waits.list != nullptr)
+    finding.add_other_sites("Once for each tensor of", {process.stacks.site(waits.list->stack)});
   add_memory_verdict(process, calls.device, window, window.nanoseconds(), finding);
   finding.fix =
       !is_pytorch_line(process, finding.blame.site) ||
@@ -92,7 +89,7 @@ Finding describe(const Process& process, const Waits& waits) {
 }  // namespace
 
 Findings find_stalls(const Analysis& analysis) {
-  return find_in_each_process(analysis.job, [](const Process& process) {
+  return find_in_each_process(analysis, [](const Analysis&, const Process& process) {
     Findings findings;
     for (const Waits& waits : waits_of(process)) findings.push_back(describe(process, waits));
     for (const Gaps& gaps : gaps_of(process)) findings.push_back(describe(process, gaps));

@@ -82,13 +82,10 @@ std::string parse_kind(std::string_view typed) {
   for (char& letter : kind) {
     letter = letter == '_' ? '-' : static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
   }
-  std::string list;
-  for (const std::string& known : finding_kinds()) {
-    if (known == kind) return kind;
-    list += (list.empty() ? "" : ", ") + known;
-  }
-  throw std::invalid_argument(
-      fmt::format("\"{}\" is no kind of finding; the kinds are {}", typed.substr(0, 80), list));
+  const std::vector<std::string> kinds = finding_kinds();
+  if (std::ranges::count(kinds, kind) > 0) return kind;
+  throw std::invalid_argument(fmt::format("\"{}\" is no kind of finding; the kinds are {}",
+                                          typed.substr(0, 80), join(kinds, ", ")));
 }
 
 std::vector<Suppression> read_suppressions(const std::string& path) {

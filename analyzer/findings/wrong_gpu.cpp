@@ -57,7 +57,7 @@ const Site* search_for_assignment(const Job& job, const Process& process, Sites 
 
 bool was_passed_on(const Job& job, const Process& parent, const std::string& list) {
   return std::ranges::any_of(job.processes, [&](const auto& child) {
-    return child->identity().host == parent.identity().host &&
+    return child->host() == parent.host() &&
            child->identity().start_unix_ns >= parent.identity().start_unix_ns &&
            child->records->fact(kAtStart) == list;
   });
@@ -103,8 +103,7 @@ std::optional<Finding> late_change(const Job& job, const Process& process) {
                   ? "which happens to name the GPUs in use"
                   : "but the process used " + format_numbered("GPU", finding.gpus));
   if (for_children) finding.say("It may be meant for a child process.");
-  finding.other_sites_label = "Sets it";
-  finding.add_other_site(assignment);
+  finding.add_other_sites("Sets it", {assignment});
   finding.fix =
       fmt::format("set it {}, or in the shell: CUDA_VISIBLE_DEVICES={} COMMAND",
                   finding.imports.empty() ? "before this line" : "before that import", *list);
@@ -127,7 +126,7 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
     // NCCL refuses two ranks on one GPU at the first collective, when only the model is there.
     began |= is_steady || (process.records->exit && home->workload.allocations > 1);
     ranks.insert(process.rank.value_or(0));
-    used.insert(process.gpu_key(home->use->gpu.ordinal));
+    used.insert(process.gpu_key(home->ordinal()));
     for (const auto& [ordinal, seen] : process.records->gpus) {
       if (analysis.allows(process.gpu(ordinal).index)) spare.insert(process.gpu(ordinal).index);
     }
@@ -140,7 +139,7 @@ std::optional<Finding> shared_gpu(const std::vector<const Placement*>& homes,
   if (spare.empty() && analysis.expected_gpus) return std::nullopt;
 
   if (began && !spare.empty()) finding.severity = Severity::kWarning;
-  finding.blame_stack(*last.process, context_of(*last.use).stack);
+  finding.blame_stack(*last.process, last.context().stack);
   finding.gpus = {last.use->gpu.index};
   finding.summary = fmt::format("Every rank of a host works on GPU {} ({})", last.use->gpu.index,
                                 format_numbered("rank", ranks));
@@ -168,7 +167,7 @@ Findings find_wrong_gpus(const Analysis& analysis) {
   for (const auto& process : job.processes) {
     std::optional<Finding> found = late_change(job, *process);
     if (!found) continue;
-    if (found->severity != Severity::kNote) explained_hosts.insert(process->identity().host);
+    if (found->severity != Severity::kNote) explained_hosts.insert(process->host());
     cases.push_back(std::move(*found));
   }
 
@@ -176,13 +175,11 @@ Findings find_wrong_gpus(const Analysis& analysis) {
   for (const Placement& placement : analysis.placements) {
     const Process& process = *placement.process;
     // A rank that works on a second GPU too counts for both.
-    if (placement.verdict <= Placement::Verdict::kIntended && process.rank &&
-        !explained_hosts.contains(process.identity().host)) {
+    if (placement.is_meant() && process.rank && !explained_hosts.contains(process.host()))
       homes.push_back(&placement);
-    }
   }
   const auto host_of = [](const Placement* home) {
-    return std::pair(home->process->identity().run_id, home->process->identity().host);
+    return std::pair(home->process->identity().run_id, home->process->host());
   };
   for (const auto& neighbours : group_by(std::move(homes), host_of)) {
     if (auto found = shared_gpu(neighbours, analysis)) cases.push_back(std::move(*found));

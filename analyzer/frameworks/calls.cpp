@@ -47,6 +47,9 @@ constexpr CallRow kCalls[] = {
     {Call::kNotebookCleanUp, "/IPython/", "atexit_operations"},
     {Call::kTestRunner, "/_pytest/python.py", "pytest_pyfunc_call"},
     {Call::kTestRunner, "/unittest/case.py"},
+    {Call::kComprehension, "", "<listcomp>"},
+    {Call::kComprehension, "", "<dictcomp>"},
+    {Call::kComprehension, "", "<setcomp>"},
 };
 
 }  // namespace
@@ -63,6 +66,19 @@ bool is_call(const Site& site, Call call) {
 
 bool passes_through(const Sites& sites, Call call) {
   return std::ranges::any_of(sites, [&](const Site* site) { return is_call(*site, call); });
+}
+
+bool only_asks_for_gpu(const Sites& sites, std::string_view api) {
+  return !passes_through(sites, Call::kCudaStartUp) &&
+         (passes_through(sites, Call::kAvailabilityQuery) ||
+          passes_through(sites, Call::kDeviceCountQuery) ||
+          is_any(api, {"cuInit", "cudaGetDeviceCount"}));
+}
+
+const char* device_query_in(const Sites& sites) {
+  if (passes_through(sites, Call::kSynchronize)) return "synchronize";
+  if (passes_through(sites, Call::kFreeMemoryQuery)) return "mem_get_info";
+  return passes_through(sites, Call::kStreamQuery) ? "current_stream" : nullptr;
 }
 
 bool is_deliberate_wait(const Sites& sites) {

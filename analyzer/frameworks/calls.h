@@ -26,11 +26,18 @@ enum class Call {
   kImportOfMain,  // In a spawned process.
   kNotebookCleanUp,
   kTestRunner,
+  kComprehension,     // It has a frame of its own up to Python 3.11.
   kConvolutionTrial,  // PyTorch asks for the workspace of the fastest plan, and then for less.
 };
 
 bool is_call(const Site& site, Call call);
 bool passes_through(const Sites& sites, Call call);
+
+// Whether the caller asks if there is a GPU, and may be content with "no". `api` is its CUDA call.
+bool only_asks_for_gpu(const Sites& sites, std::string_view api);
+
+// The function of torch.cuda that asks about the current device unless it is given one, or null.
+const char* device_query_in(const Sites& sites);
 
 // Whether a library waits for the GPU here by design, as FSDP does to limit its all-gathers.
 bool is_deliberate_wait(const Sites& sites);

@@ -17,6 +17,13 @@ enum class Role { kParameters, kGradients, kOptimizerState, kActivations, kWorks
 struct Purpose {
   bool is_weights() const { return phase == Phase::kLoading && role == Role::kParameters; }
 
+  // Its tensors are gradients or an optimizer's, so there are as many as there are weights.
+  bool follows_weights() const { return phase == Phase::kBackward || phase == Phase::kOptimizer; }
+  // DataParallel keeps these on one GPU by design.
+  bool is_of_model() const {
+    return follows_weights() || phase == Phase::kLoading || role == Role::kParameters;
+  }
+
   Phase phase = Phase::kNone;
   std::optional<Role> role;  // Of its tensors, where the stack alone settles that.
 };

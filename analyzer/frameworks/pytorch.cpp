@@ -83,8 +83,14 @@ bool is_surely_workspace(uint64_t bytes) {
          bytes == kHopperWorkspace + kLtWorkspace;
 }
 
-uint64_t segment_bytes_for(uint64_t tensor_bytes) {
-  return tensor_bytes > kMebibyte && tensor_bytes < 10 * kMebibyte ? 20 * kMebibyte : tensor_bytes;
+uint64_t device_bytes_for(uint64_t request, bool is_tensor) {
+  constexpr uint64_t kPage = 2 * kMebibyte;
+  if (is_tensor && request > kMebibyte && request < 10 * kMebibyte) return 20 * kMebibyte;
+  return (std::min(request, UINT64_MAX / 2) + kPage - 1) / kPage * kPage;
+}
+
+bool is_join(const trace::Records& records, uint32_t stack) {
+  return records.strings[records.stacks[stack].operator_name] == "cat";
 }
 
 }  // namespace vramtrace

@@ -37,7 +37,11 @@ class PyTorch {
 // to.
 bool is_surely_workspace(uint64_t bytes);
 
-// What PyTorch's allocator asks CUDA for, to hold a tensor of that size.
-uint64_t segment_bytes_for(uint64_t tensor_bytes);
+// What the GPU must have free for a request. CUDA takes memory in pages of 2 MiB, and PyTorch's
+// allocator asks for more than a tensor of middle size needs.
+uint64_t device_bytes_for(uint64_t request, bool is_tensor);
+
+// Whether the stack's operator joins tensors into one.
+bool is_join(const trace::Records& records, uint32_t stack);
 
 }  // namespace vramtrace

@@ -32,6 +32,10 @@ bool creates_graph(std::string_view line) {
          !contains(line, "create_graph=False");
 }
 
+bool makes_parameter(std::string_view line) {
+  return contains(line.substr(0, line.find('#')), "Parameter(");
+}
+
 bool makes_cache(std::string_view line) {
   return contains_any(line, {"lru_cache", "functools.cache", "@cache"}) &&
          !contains_any(line, {"import ", "cached_property"});

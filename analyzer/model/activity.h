@@ -24,7 +24,7 @@ struct Activity {
   bool computes() const { return totals != nullptr || is_kernel(); }
   bool makes_temporaries() const { return totals != nullptr && totals->lives.freed > 1; }
   bool spans(uint64_t call) const { return first.call_count <= call && call <= last.call_count; }
-  uint64_t length() const { return ledger::less_or_zero(last.call_count, first.call_count); }
+  uint64_t length() const { return less_or_zero(last.call_count, first.call_count); }
 };
 
 // In order of first appearance. Frees, marks and the cache's own allocations are left out.

@@ -202,11 +202,18 @@ uint64_t Job::duration_ns() const {
   for (const auto& process : processes) {
     end = std::max(end, process->identity().start_unix_ns + process->duration_ns());
   }
-  return ledger::less_or_zero(end, start_unix_ns());
+  return less_or_zero(end, start_unix_ns());
 }
 
 uint64_t Job::time_of(const Process& process, uint64_t time_ns) const {
   return process.identity().start_unix_ns - start_unix_ns() + time_ns;
+}
+
+const Process* Job::find(const Process& neighbour, uint32_t pid) const {
+  const auto found = std::ranges::find_if(processes, [&](const auto& process) {
+    return process->identity().pid == pid && process->host() == neighbour.host();
+  });
+  return found != processes.end() ? found->get() : nullptr;
 }
 
 std::vector<std::string> Job::warnings() const {

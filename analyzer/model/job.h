@@ -31,6 +31,8 @@ struct Job {
   uint64_t duration_ns() const;
   // Since the job's start, from a time since that process's.
   uint64_t time_of(const Process& process, uint64_t time_ns) const;
+  // The process with that pid on the host of `neighbour`, or null.
+  const Process* find(const Process& neighbour, uint32_t pid) const;
   // What was damaged, missing or out of sight. Symbols are read on demand, so ask for these last.
   std::vector<std::string> warnings() const;
 

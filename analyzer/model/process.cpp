@@ -27,7 +27,7 @@ std::optional<uint32_t> first_number(const trace::Records& records, Words variab
 
 std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
                                const std::optional<Ledger>& snapshot) {
-  const ledger::Device& device = process.state().devices[ordinal];
+  const ledger::Device& device = process.device(ordinal);
   GpuUse use{.max_tensor_bytes = device.max_tensor};
   bool size_known = true;
   for (const trace::Context& context : process.records->contexts) {
@@ -57,7 +57,7 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
 
 // The ledger knows only the time of its last event, and not that an exit frees everything.
 void set_time_of_snapshot(Process& process, uint64_t unix_ns) {
-  const uint64_t time_ns = ledger::less_or_zero(unix_ns, process.identity().start_unix_ns);
+  const uint64_t time_ns = less_or_zero(unix_ns, process.identity().start_unix_ns);
   const bool has_exited = process.records->exit && time_ns > process.duration_ns();
   for (GpuUse& use : process.gpus) {
     if (has_exited) use.at = Account{.context_bytes = 0, .unattributed_bytes = 0};

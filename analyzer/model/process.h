@@ -56,7 +56,13 @@ class Process {
   Process& operator=(const Process&) = delete;
 
   const Identity& identity() const { return *records->identity; }
+  const std::string& host() const { return identity().host; }
   const ledger::State& state() const { return ledger.state(); }
+  const ledger::Device& device(uint16_t ordinal) const { return state().devices[ordinal]; }
+  // Of a block, a holding or a generation.
+  const ledger::StackTotals& totals_of(const auto& part) const {
+    return state().stacks[part.totals];
+  }
   // It ended by itself, and all of its trace was read.
   bool is_complete() const { return records->exit && !records->recording_stopped && !damaged; }
   bool has_succeeded() const { return records->exit && records->exit->status == 0; }

@@ -90,7 +90,7 @@ class ProcessReader {
   void read_events() {
     if (options_.snapshot_unix_ns) {
       snapshot_ns_ =
-          ledger::less_or_zero(*options_.snapshot_unix_ns, trace_.records.identity->start_unix_ns);
+          less_or_zero(*options_.snapshot_unix_ns, trace_.records.identity->start_unix_ns);
     }
     auto segments = segments_of(trace_.folder);
     if (options_.newest_only) keep_from_newest_checkpoint(segments);
@@ -202,8 +202,7 @@ class ProcessReader {
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(fmt::format("its checkpoint is unusable: {}", error.what()));
     }
-    const uint64_t missed =
-        ledger::less_or_zero(restored.state().events, trace_.ledger.state().events);
+    const uint64_t missed = less_or_zero(restored.state().events, trace_.ledger.state().events);
     if (snapshot_ns_ && missed > 0 && *snapshot_ns_ < restored.state().now.time_ns) {
       snapshot_ns_.reset();
     }

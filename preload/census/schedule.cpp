@@ -159,8 +159,8 @@ class Schedule {
   // The user who asks, and a job that is over, are never refused.
   uint64_t time_for(Reason reason) const {
     if (reason == Reason::kRequest || reason == Reason::kExit) return kLongestPause;
-    const uint64_t left = ledger::less_or_zero(std::max(now(), kLeastRun) / 100,
-                                               spent_ + (reason == Reason::kGrowth ? kReserve : 0));
+    const uint64_t left = less_or_zero(std::max(now(), kLeastRun) / 100,
+                                       spent_ + (reason == Reason::kGrowth ? kReserve : 0));
     return left < kShortestSearch ? 0 : std::min(left, kLongestPause);
   }
 

@@ -63,7 +63,7 @@ Event event_with_stack(Op op, int device, Work kind) {
 uint64_t run_delay_since_last_gap() {
   const std::string figures = read_file_start("/proc/thread-self/schedstat", 64);
   const uint64_t total = std::strtoull(figures.c_str() + (figures.find(' ') + 1), nullptr, 10);
-  return ledger::less_or_zero(total, std::exchange(this_thread.run_delay_ns, total));
+  return less_or_zero(total, std::exchange(this_thread.run_delay_ns, total));
 }
 
 // Out of line, so that the usual call saves no registers for them.

@@ -128,7 +128,7 @@ bool Writer::read_ledger(bool is_fresh, uint64_t patience,
     ring_.wake_reader();
     nap(kMillisecond / 10);
   }
-  const std::chrono::nanoseconds left(ledger::less_or_zero(deadline, now()));
+  const std::chrono::nanoseconds left(less_or_zero(deadline, now()));
   const std::unique_lock lock(ledger_mutex_, left);
   if (lock) read(files_->ledger());
   return lock.owns_lock();

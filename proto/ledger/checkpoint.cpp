@@ -99,7 +99,7 @@ void complete_format_1(const State& state, std::vector<Block>& blocks) {
     const ledger::Moment from = span == spans.begin() ? totals.first : span[-1].last;
     const ledger::Moment to = span == spans.end() ? from : span->last;
     const auto along = [&](uint64_t length) {
-      const auto elapsed = ledger::less_or_zero(block.birth.time_ns, from.time_ns);
+      const auto elapsed = less_or_zero(block.birth.time_ns, from.time_ns);
       return to.time_ns > from.time_ns ? length * elapsed / (to.time_ns - from.time_ns) : 0;
     };
     block.birth.call_count = from.call_count + along(to.call_count - from.call_count);

@@ -41,14 +41,14 @@ void describe_cache(const std::vector<Block>& segments, const std::vector<Block>
     uint64_t free_from = segment.address;
     for (; block != inner.end() && block->address < end; ++block) {
       if (block->address < segment.address) continue;
-      largest_free = std::max(largest_free, ledger::less_or_zero(block->address, free_from));
+      largest_free = std::max(largest_free, less_or_zero(block->address, free_from));
       free_from = block->address + block->bytes;
-      partly_used.free_bytes = ledger::less_or_zero(partly_used.free_bytes, block->bytes);
+      partly_used.free_bytes = less_or_zero(partly_used.free_bytes, block->bytes);
       if (block->bytes > partly_used.largest.amount.bytes) {
         partly_used.largest = {block->totals, {block->bytes, 1}};
       }
     }
-    largest_free = std::max(largest_free, ledger::less_or_zero(end, free_from));
+    largest_free = std::max(largest_free, less_or_zero(end, free_from));
     if (partly_used.largest.amount.blocks > 0 && partly_used.free_bytes > 0)
       snapshot.segments.push_back(partly_used);
   }

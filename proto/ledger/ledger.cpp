@@ -12,7 +12,6 @@ using ledger::Amount;
 using ledger::Balance;
 using ledger::Calls;
 using ledger::Device;
-using ledger::less_or_zero;
 using ledger::StackTotals;
 
 namespace {

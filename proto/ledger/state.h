@@ -13,6 +13,7 @@
 
 #include "proto/event.h"
 #include "proto/format.h"
+#include "proto/numbers.h"
 
 namespace vramtrace::ledger {
 
@@ -29,10 +30,6 @@ inline constexpr size_t kMaxFailures = 64;
 inline constexpr size_t kMaxModels = 4096;
 inline constexpr size_t kMaxMarkers = 512;
 inline constexpr size_t kThreadSlots = 256;
-
-constexpr uint64_t less_or_zero(uint64_t value, uint64_t part) {
-  return value > part ? value - part : 0;
-}
 
 // Stands for a field of format 1, which is skipped when it is read.
 struct Retired {};

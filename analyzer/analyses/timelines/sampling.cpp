@@ -30,7 +30,7 @@ bool moves_bytes(const Event& event) {
 void foresee(Balance& balance, const Event& event) {
   if (event.op == Op::kFail) return;
   if (event.op == Op::kSample) {
-    balance.unattributed = ledger::less_or_zero(event.amount, balance.accounted());
+    balance.unattributed = less_or_zero(event.amount, balance.accounted());
     return;
   }
   uint64_t& part = event.op >= Op::kContextOpen        ? balance.context
@@ -39,7 +39,7 @@ void foresee(Balance& balance, const Event& event) {
                    : event.memory() == Memory::kPooled ? balance.pooled
                                                        : balance.direct;
   const bool adds = event.op == Op::kAlloc || event.op == Op::kContextOpen;
-  part = adds ? part + event.amount : ledger::less_or_zero(part, event.amount);
+  part = adds ? part + event.amount : less_or_zero(part, event.amount);
 }
 
 // One device's open stretch.
@@ -77,8 +77,8 @@ class Sampler : public trace::Observer {
   size_t look_ahead(std::span<const Event> events, const Ledger& ledger) override {
     const ledger::State& state = ledger.state();
     // A live trace has grown since the process was loaded.
-    events = events.first(
-        std::min<uint64_t>(events.size(), ledger::less_or_zero(final_.events, state.events)));
+    events =
+        events.first(std::min<uint64_t>(events.size(), less_or_zero(final_.events, state.events)));
     if (Stretch* first = events.empty() ? nullptr : stretch_of(events.front());
         first != nullptr && first->ends_before(events.front())) {
       close(*first, state);

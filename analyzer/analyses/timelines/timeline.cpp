@@ -13,7 +13,6 @@ namespace vramtrace {
 namespace {
 
 using ledger::Balance;
-using ledger::less_or_zero;
 using Detail = Sample::Detail;
 
 constexpr uint32_t kFinestShift = 10;  // A trace keeps whole microseconds.

@@ -17,10 +17,6 @@ namespace {
 
 constexpr size_t kMaxLaterUses = 100;
 
-bool is_in_thread(const Process& process, const trace::Context& context) {
-  return process.records->stacks[context.stack].thread_origin != 0;
-}
-
 // PyTorch also switches devices by itself, around any call on another GPU's tensor.
 bool is_deliberate(const Process& process, uint32_t stack) {
   return !is_pytorch_line(process, process.stacks.site(stack)) ||
@@ -47,12 +43,6 @@ std::optional<trace::Choice> deliberate_choice(const Process& process,
   return latest;
 }
 
-// The thread had chosen the GPU that it works on, so something in the call went to the other one.
-bool chose_well(const Process& process, const trace::Context& context, uint16_t wanted) {
-  const std::optional<trace::Choice> choice = deliberate_choice(process, context);
-  return choice && choice->device == wanted;
-}
-
 std::string hide_other_gpus(const Process& process, uint16_t wanted) {
   if (process.local_rank) {
     return "give each rank only its own GPU with CUDA_VISIBLE_DEVICES, before CUDA starts";
@@ -64,76 +54,75 @@ std::string hide_other_gpus(const Process& process, uint16_t wanted) {
                      wanted < visible.size() ? visible[wanted] : std::to_string(wanted));
 }
 
-std::string native_fix(const Process& process, const trace::Context& context, uint16_t wanted) {
+// The call that opened a context, and the GPU on which its process works.
+struct Opening {
+  const Process& process;
+  const trace::Context& context;
+  uint16_t wanted;
   const Blame& blame = process.stacks.blame(context.stack);
-  if (is_any(blame.api, {"cudaSetDevice", "cudaInitDevice"})) {
-    return fmt::format(
-        "since CUDA 12, cudaSetDevice opens a context, even to restore a device. Call "
-        "cudaSetDevice({}) first in each thread, and switch back only to a device that is in use",
-        wanted);
-  }
-  if (is_any(blame.api, {"cuDevicePrimaryCtxRetain", "cuCtxCreate"})) {
-    return fmt::format("pass device {} to {}, or {}", wanted, blame.api,
-                       hide_other_gpus(process, wanted));
-  }
-  if (chose_well(process, context, wanted)) return hide_other_gpus(process, wanted);
-  return fmt::format("call cudaSetDevice({}) {}before this line", wanted,
-                     is_in_thread(process, context) ? "in this thread, " : "");
-}
+  std::optional<trace::Choice> choice = deliberate_choice(process, context);
+  // Then something in the call went to the other GPU.
+  bool chose_well = choice && choice->device == wanted;
+  bool is_in_thread = process.records->stacks[context.stack].thread_origin != 0;
+  std::string hide = hide_other_gpus(process, wanted);
 
-std::string python_fix(const Job& job, const Process& process, const trace::Context& context,
-                       uint16_t wanted) {
-  const Blame& blame = process.stacks.blame(context.stack);
-  const Sites stack = process.stacks.sites(context.stack);
-  const Sites under(stack.begin(), std::ranges::find(stack, blame.site));
-  const std::string device = process.local_rank ? "local_rank" : std::to_string(wanted);
-  const std::string select = fmt::format("torch.cuda.set_device({})", device);
+  std::string native_fix() const {
+    if (is_any(blame.api, {"cudaSetDevice", "cudaInitDevice"})) {
+      return fmt::format(
+          "since CUDA 12, cudaSetDevice opens a context, even to restore a device. Call "
+          "cudaSetDevice({}) first in each thread, and switch back only to a device that is in use",
+          wanted);
+    }
+    if (is_any(blame.api, {"cuDevicePrimaryCtxRetain", "cuCtxCreate"}))
+      return fmt::format("pass device {} to {}, or {}", wanted, blame.api, hide);
+    if (chose_well) return hide;
+    return fmt::format("call cudaSetDevice({}) {}before this line", wanted,
+                       is_in_thread ? "in this thread, " : "");
+  }
 
-  if (blame.package_via() != nullptr) {
-    return fmt::format(
-        "the call is inside a library ({}). {}{}", format_place(blame.via),
-        chose_well(process, context, wanted)
-            ? "To keep it off this GPU, "
-            : fmt::format("Call {} before this line; if that does not help, ", select),
-        hide_other_gpus(process, wanted));
+  std::string python_fix(Code& code) const {
+    const Sites stack = process.stacks.sites(context.stack);
+    const Sites under(stack.begin(), std::ranges::find(stack, blame.site));
+    const std::string device = process.local_rank ? "local_rank" : std::to_string(wanted);
+    const std::string select = fmt::format("torch.cuda.set_device({})", device);
+
+    if (blame.package_via() != nullptr) {
+      return fmt::format("the call is inside a library ({}). {}, {}", format_place(blame.via),
+                         chose_well ? "To keep it off this GPU"
+                                    : "Call " + select + " before this line; if that does not help",
+                         hide);
+    }
+    if (passes_through(under, Call::kLoad)) {
+      return R"(torch.load(path, map_location="cpu"): tensors go back to the GPU they were saved from)";
+    }
+    if (passes_through(under, Call::kCollectiveOnCurrentDevice)) {
+      return fmt::format(
+          "call {} first, and pass device_id=torch.device(\"cuda\", {}) to init_process_group",
+          select, device);
+    }
+    if (is_in_thread && !choice)
+      return "call " + select + " at the start of this thread (a pool takes it as initializer=)";
+    if (const Site* bare = find_statement(code, stack, is_bare_device_statement);
+        bare && !chose_well) {
+      return fmt::format("write {} at {}, or use `with torch.cuda.device({}):`", select,
+                         format_place(bare), device);
+    }
+    if (const char* query = device_query_in(under)) {
+      return fmt::format("name the device, as in torch.cuda.{}({}), and call {} before this line{}",
+                         query, device, select,
+                         process.stacks.imports(context.stack).empty() ? "" : " is imported");
+    }
+    if (passes_through(under, Call::kSetDevice)) return fmt::format("call {} instead", select);
+    if (chose_well) {
+      return fmt::format(
+          "if this line or one of its tensors names cuda:{}, use cuda:{} instead. If not, PyTorch "
+          "opened it: {}",
+          context.device, wanted, hide);
+    }
+    return "call " + select +
+           " once, at the start: this line uses the current device unless it names another";
   }
-  if (passes_through(under, Call::kLoad)) {
-    return R"(torch.load(path, map_location="cpu"): tensors go back to the GPU they were saved from)";
-  }
-  if (passes_through(under, Call::kCollectiveOnCurrentDevice)) {
-    return fmt::format(
-        "call {} first, and pass device_id=torch.device(\"cuda\", {}) to "
-        "init_process_group",
-        select, device);
-  }
-  if (is_in_thread(process, context) && !deliberate_choice(process, context)) {
-    return fmt::format("call {} at the start of this thread (a pool takes it as initializer=)",
-                       select);
-  }
-  if (const Site* bare = find_statement(*job.code, stack, is_bare_device_statement);
-      bare && !chose_well(process, context, wanted)) {
-    return fmt::format("write {} at {}, or use `with torch.cuda.device({}):`", select,
-                       format_place(bare), device);
-  }
-  for (const auto& [call, function] : {std::pair(Call::kSynchronize, "synchronize"),
-                                       {Call::kFreeMemoryQuery, "mem_get_info"},
-                                       {Call::kStreamQuery, "current_stream"}}) {
-    if (!passes_through(under, call)) continue;
-    return fmt::format("name the device, as in torch.cuda.{}({}), and call {} before this line{}",
-                       function, device, select,
-                       process.stacks.imports(context.stack).empty() ? "" : " is imported");
-  }
-  if (passes_through(under, Call::kSetDevice)) return fmt::format("call {} instead", select);
-  if (chose_well(process, context, wanted)) {
-    return fmt::format(
-        "if this line or one of its tensors names cuda:{}, use cuda:{} instead. If "
-        "not, PyTorch opened it: {}",
-        context.device, wanted, hide_other_gpus(process, wanted));
-  }
-  return fmt::format(
-      "call {} once, at the start: this line uses the current device unless it names another",
-      select);
-}
+};
 
 // "343 MiB", "3 x 343 MiB", "about 1.1 GiB in 3 contexts"
 std::string describe_cost(const Finding& finding) {
@@ -155,7 +144,7 @@ std::string describe_cost(const Finding& finding) {
 void add_later_uses(const Placement& placement, Finding& finding) {
   const Process& process = *placement.process;
   for (const Activity& activity : process.activities) {
-    if (activity.device != placement.use->gpu.ordinal) continue;
+    if (activity.device != placement.ordinal()) continue;
     const Blame& blame = process.stacks.blame(activity.stack);
     // Choosing a device is a use only for a line that does so itself, and not in a library's guard.
     if (activity.op == Op::kSelect && blame.site != nullptr && blame.site->is_python &&
@@ -168,18 +157,14 @@ void add_later_uses(const Placement& placement, Finding& finding) {
 
 }  // namespace
 
-const Site* opener_of(const Placement* placement) {
-  return placement->process->stacks.site(context_of(*placement->use).stack);
-}
-
 Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>& placements,
                             const Placement& first, const char* title) {
   Finding finding;
-  finding.blame_stack(*first.process, context_of(*first.use).stack);
+  finding.blame_stack(*first.process, first.context().stack);
   for (const Placement* placement : placements) {
-    finding.add_process(*placement->process, placement->use->gpu.ordinal);
+    finding.add_process(*placement->process, placement->ordinal());
     finding.contexts.push_back(placement->use);
-    finding.bytes += context_of(*placement->use).bytes.value_or(0);
+    finding.bytes += placement->context().bytes.value_or(0);
     add_later_uses(*placement, finding);
   }
   const std::string gpus = format_numbered("GPU", finding.gpus);
@@ -191,7 +176,7 @@ Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>&
 
 void explain_context(const Job& job, const Placement& placement, Finding& finding) {
   const Process& process = *placement.process;
-  const trace::Context context = context_of(*placement.use);
+  const trace::Context context = placement.context();
   if (const Site* start = process.stacks.thread_start(context.stack)) {
     finding.say("This thread was started at {}; a new thread starts on device 0.",
                 format_place(start));
@@ -214,13 +199,13 @@ void explain_context(const Job& job, const Placement& placement, Finding& findin
 
 std::string fix_for_context(const Job& job, const Process& process, const trace::Context& context,
                             uint16_t wanted) {
-  const Blame& blame = process.stacks.blame(context.stack);
-  if (blame.site == nullptr) return hide_other_gpus(process, wanted);
-  if (blame.basis == Blame::Basis::kLibraryLine) {
-    return fmt::format("the call is inside a library: {}", hide_other_gpus(process, wanted));
-  }
-  return is_pytorch_line(process, blame.site) ? python_fix(job, process, context, wanted)
-                                              : native_fix(process, context, wanted);
+  const Opening opening{process, context, wanted};
+  const Blame& blame = opening.blame;
+  if (blame.site == nullptr) return opening.hide;
+  if (blame.basis == Blame::Basis::kLibraryLine)
+    return "the call is inside a library: " + opening.hide;
+  return is_pytorch_line(process, blame.site) ? opening.python_fix(*job.code)
+                                              : opening.native_fix();
 }
 
 }  // namespace vramtrace

@@ -9,7 +9,9 @@
 
 namespace vramtrace {
 
-const Site* opener_of(const Placement* placement);
+inline const Site* opener_of(const Placement* placement) {
+  return placement->process->stacks.site(placement->context().stack);
+}
 
 // A finding at the first context, with the cost and the later uses of all. `title` begins its
 // summary.

@@ -1,10 +1,7 @@
 // idle-context: a process with a context and no work anywhere.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "analyzer/analyses/tuning.h"
-#include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/contexts/advice.h"
 #include "analyzer/findings/detectors.h"
@@ -14,15 +11,13 @@ namespace vramtrace {
 
 namespace {
 
-using ledger::less_or_zero;
-
 using Workers = std::vector<const Placement*>;  // The homes of one host's working processes.
 
 // The share of a worker's calls that are known to lie between two times.
 double share_between(const Placement& worker, uint64_t from_unix_ns, uint64_t to_unix_ns) {
   const ledger::State& state = worker.process->state();
   const uint64_t start = worker.process->identity().start_unix_ns;
-  const auto& points = state.devices[worker.use->gpu.ordinal].timeline.points;
+  const auto& points = state.devices[worker.ordinal()].timeline.points;
   const auto after = [&](uint64_t unix_ns) {
     return std::ranges::upper_bound(points, less_or_zero(unix_ns, start), {},
                                     &ledger::Point::time_ns);
@@ -68,30 +63,38 @@ std::string fix_for(const Process& process, const trace::Context& context) {
   return "make this call only in the processes that use a GPU";
 }
 
-Finding describe(const Job& job, std::vector<const Placement*> idlers,
-                 std::map<std::string, Workers>& workers_by_host) {
+Workers workers_beside(const Analysis& analysis, const Process& process) {
+  Workers workers;
+  for (const Placement& one : analysis.placements) {
+    if (one.verdict == Placement::Verdict::kHome && one.process->host() == process.host())
+      workers.push_back(&one);
+  }
+  return workers;
+}
+
+Finding describe(const Analysis& analysis, const std::vector<const Placement*>& all) {
+  std::vector<const Placement*> idlers = all;
   const auto doubt_of = [&](const Placement* idler) {
-    return doubt_about(*idler->process, workers_by_host[idler->process->identity().host]);
+    return doubt_about(*idler->process, workers_beside(analysis, *idler->process));
   };
   if (!std::ranges::all_of(idlers, doubt_of)) std::erase_if(idlers, doubt_of);
   double overlap = 0;  // A loader's workers start anew for each epoch, so their shares add up.
   uint64_t longest_ns = 0;
   for (const Placement* idler : idlers) {
     const Process& process = *idler->process;
-    const ledger::Device& device = process.state().devices[idler->use->gpu.ordinal];
+    const ledger::Device& device = process.device(idler->ordinal());
     const uint64_t start = process.identity().start_unix_ns;
-    const uint64_t opened = start + context_of(*idler->use).time_ns;
+    const uint64_t opened = start + idler->context().time_ns;
     const uint64_t closed = start + (device.open_contexts == 0 ? device.last_context_close.time_ns
                                                                : process.duration_ns());
     double most = 0;
-    for (const Placement* worker : workers_by_host[process.identity().host]) {
+    for (const Placement* worker : workers_beside(analysis, process))
       most = std::max(most, share_between(*worker, opened, closed));
-    }
     overlap += most;
     longest_ns = std::max(longest_ns, less_or_zero(closed, opened));
   }
   const Placement& first = *idlers.front();
-  Finding finding = finding_of_contexts(job, idlers, first, "Idle");
+  Finding finding = finding_of_contexts(analysis.job, idlers, first, "Idle");
   // A probe that the job waits for overlaps none of its calls.
   const bool in_the_way = overlap >= tuning::kCauseShare;
   const char* doubt = doubt_of(&first);
@@ -104,31 +107,23 @@ Finding describe(const Job& job, std::vector<const Placement*> idlers,
               in_the_way ? " while the job worked" : "");
   if (doubt != nullptr) finding.details.emplace_back(doubt);
   finding.fix = (finding.severity == Severity::kNote ? "if the memory matters, " : "") +
-                fix_for(*first.process, context_of(*first.use));
+                fix_for(*first.process, first.context());
   return finding;
 }
 
 }  // namespace
 
 Findings find_idle_contexts(const Analysis& analysis) {
-  std::map<std::string, Workers> workers;
   std::vector<const Placement*> idlers;
   for (const Placement& placement : analysis.placements) {
-    const Process& process = *placement.process;
-    if (placement.verdict == Placement::Verdict::kHome)
-      workers[process.identity().host].push_back(&placement);
     // A context on a GPU that was not expected is stray. A process that was refused memory meant to
     // work.
     if (placement.verdict == Placement::Verdict::kIdle &&
-        analysis.allows(placement.use->gpu.index) && process.state().failures.empty()) {
+        analysis.allows(placement.use->gpu.index) && placement.process->state().failures.empty()) {
       idlers.push_back(&placement);
     }
   }
-  Findings findings;
-  for (auto& shared : group_by(std::move(idlers), opener_of)) {
-    findings.push_back(describe(analysis.job, std::move(shared), workers));
-  }
-  return findings;
+  return describe_groups(analysis, std::move(idlers), opener_of, describe);
 }
 
 }  // namespace vramtrace

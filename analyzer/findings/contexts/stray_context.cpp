@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "analyzer/base/groups.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/contexts/advice.h"
@@ -43,16 +42,15 @@ const Weight* weight_of(const Analysis& analysis, const Placement& placement) {
 
 std::string describe_work(const Placement& placement) {
   const Workload& load = placement.workload;
-  const std::string gpu = fmt::format("GPU {}", placement.use->gpu.index);
-  if (load.total == 0) return fmt::format("{} saw no work.", gpu);
   std::vector<std::string> kinds;
   if (load.kernels > 0) kinds.push_back(format_count(load.kernels, "kernel"));
   if (load.copies > 0) kinds.push_back(format_count(load.copies, "copy", "copies"));
   if (load.memsets > 0) kinds.push_back(format_count(load.memsets, "memset"));
-  const std::string list = join(kinds, ", ");
-  if (load.total == 1 || load.total > load.with_stack) return fmt::format("{} saw {}.", gpu, list);
-  return fmt::format("{} saw {}, all within {}.", gpu, list,
-                     format_duration(ledger::less_or_zero(load.last.time_ns, load.first.time_ns)));
+  const std::string saw = fmt::format("GPU {} saw {}", placement.use->gpu.index,
+                                      load.total == 0 ? "no work" : join(kinds, ", "));
+  if (load.total <= 1 || load.total > load.with_stack) return saw + '.';
+  return saw + ", all within " +
+         format_duration(less_or_zero(load.last.time_ns, load.first.time_ns)) + '.';
 }
 
 // The GPU that the fix should name.
@@ -87,14 +85,14 @@ Finding describe(const Analysis& analysis, const std::vector<const Placement*>& 
   finding.details.push_back(describe_work(worst));
   if (held > 0) {
     finding.say("Another {} was allocated there.", format_size(held));
-    finding.figures["allocated_bytes"] = static_cast<double>(held);
+    finding.add_figure("allocated_bytes", held);
   }
   if (is_note) finding.details.emplace_back(weight.doubt);
   explain_context(analysis.job, worst, finding);
   const uint16_t wanted = wanted_ordinal(analysis, worst);
-  finding.fix = wanted == worst.use->gpu.ordinal
+  finding.fix = wanted == worst.ordinal()
                     ? "the process sees none of the expected GPUs: check CUDA_VISIBLE_DEVICES"
-                    : fix_for_context(analysis.job, *worst.process, context_of(*worst.use), wanted);
+                    : fix_for_context(analysis.job, *worst.process, worst.context(), wanted);
   if (is_note) finding.fix = "if it is not meant, " + finding.fix;
   return finding;
 }
@@ -106,10 +104,7 @@ Findings find_stray_contexts(const Analysis& analysis) {
   for (const Placement& placement : analysis.placements) {
     if (weight_of(analysis, placement) != nullptr) strays.push_back(&placement);
   }
-  Findings findings;
-  for (const auto& shared : group_by(std::move(strays), opener_of))
-    findings.push_back(describe(analysis, shared));
-  return findings;
+  return describe_groups(analysis, std::move(strays), opener_of, describe);
 }
 
 }  // namespace vramtrace

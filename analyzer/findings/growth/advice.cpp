@@ -15,15 +15,15 @@ std::string fix_for_leak(const Leak& leak) {
   if (leak.keeper && leak.kind != Leak::Kind::kKeyValues) {
     if (std::string fix = fix_for_keeper(*leak.keeper, things); !fix.empty()) return fix;
   }
-  if (blame.library == "NCCL") {
+  if (blame.is_by_nccl()) {
     return "each process group gets a communicator with buffers of its own. Create the group once "
            "and reuse it, or destroy it (dist.destroy_process_group(group), ncclCommDestroy)";
   }
-  if (lead.totals->memory == Memory::kPinned && blame.library == "PyTorch") {
+  if (lead.totals->memory == Memory::kPinned && blame.is_by_pytorch()) {
     return "find what keeps these pinned tensors, such as a list of batches or of copies made with "
            "non_blocking=True. Keep an ordinary copy instead, or reuse one pinned buffer";
   }
-  const bool is_tensor = lead.totals->memory == Memory::kTensor || blame.library == "PyTorch";
+  const bool is_tensor = lead.totals->memory == Memory::kTensor || blame.is_by_pytorch();
   if (!is_tensor && !blame.library.empty()) {
     return fmt::format(
         "{} takes this memory for each handle, plan or object made here. Make one "
@@ -44,10 +44,7 @@ std::string fix_for_leak(const Leak& leak) {
     return "this looks like a key-value cache, which grows with every token. Generate fewer tokens "
            "or fewer sequences at once, and start each request with an empty cache";
   }
-  if (leak.kind == Leak::Kind::kCopies && lead.follows_failure) {
-    return "the attempt that ran out is still alive, as it is in its exception's traceback. Retry "
-           "after the except block has ended, not inside it";
-  }
+  if (leak.kind == Leak::Kind::kCopies && lead.follows_failure) return kFixForRetry;
   if (leak.kind == Leak::Kind::kCopies && blame.lines.first != nullptr &&
       blame.lines.first->is_in_cell) {
     return "the notebook keeps what a cell has shown, in Out and _, and its last exception. End "

@@ -5,17 +5,16 @@
 
 #include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/tuning.h"
-#include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
 #include "analyzer/findings/growth/advice.h"
+#include "analyzer/findings/growth/keeper_words.h"
 
 namespace vramtrace {
 
 namespace {
 
 using Ending = Trend::Ending;
-using ledger::less_or_zero;
 
 // The text has no forecast beyond both of these, which is further than any run is likely to go.
 constexpr double kFarSteps = 1e6;
@@ -31,12 +30,8 @@ Severity severity_of(const Leak& leak) {
                                                                           : Severity::kWarning;
 }
 
-struct UnitWords {
-  const char* each;
-  const char* one;
-};
-
-UnitWords words_for(Rate::Unit unit) {
+// How a summary ends, and the noun.
+std::pair<const char*, const char*> words_for(Rate::Unit unit) {
   if (unit == Rate::Unit::kStep) return {"a step", "step"};
   if (unit == Rate::Unit::kCall) return {"with each call of this line", "call"};
   return {"at a time", "rise"};
@@ -57,7 +52,7 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
       leak.ending >= Ending::kPreparation)
     return {};
   // What the cache holds idle at the peak can still take new tensors.
-  const auto sampled = leak.process->state().devices[leak.device()].device_bytes;
+  const auto sampled = leak.process->device(leak.device()).device_bytes;
   const uint64_t used =
       less_or_zero(std::max(use->peak.total_bytes(), sampled.value_or(0)), use->peak.cached_bytes);
   // A tensor that is rebuilt must fit twice.
@@ -66,24 +61,24 @@ std::string add_forecast(const Leak& leak, Finding& finding) {
   const uint64_t full_ns =
       to_count(windows_left * static_cast<double>(leak.lead().window().nanoseconds()));
   const double steps_left = static_cast<double>(room) / leak.rate.bytes;
-  finding.figures["seconds_until_full"] = to_seconds(full_ns);
-  finding.figures["steps_until_full"] = steps_left;
+  finding.add_figure("seconds_until_full", to_seconds(full_ns));
+  finding.add_figure("steps_until_full", steps_left);
   if (leak.kind == Leak::Kind::kCopies || (steps_left > kFarSteps && windows_left > kFarWindows))
     return {};
   finding.say("At this rate the GPU is full after about {}.",
-              format_forecast(steps_left, words_for(leak.rate.unit).one));
+              format_forecast(steps_left, words_for(leak.rate.unit).second));
   // A simulated GPU does its work in no time.
   return leak.process->identity().simulated ? "" : ", full in about " + format_duration(full_ns);
 }
 
-void describe_copies(const Leak& leak, const std::string& where, Finding& finding) {
+void describe_copies(const Leak& leak, Finding& finding) {
   const uint64_t earlier = leak.times - 1;
   finding.cause = "copies";
-  finding.figures["copies"] = static_cast<double>(leak.times);
-  finding.figures["stale_bytes"] = static_cast<double>(leak.stale_bytes);
+  finding.add_figure("copies", leak.times);
+  finding.add_figure("stale_bytes", leak.stale_bytes);
   finding.summary = fmt::format("{} still held{}: {}",
                                 format_count(earlier, "earlier copy is", "earlier copies are"),
-                                where, format_size(leak.stale_bytes));
+                                finding.where(), format_size(leak.stale_bytes));
   finding.say(
       "This line made {} of about {} {} times, with work in between. Each was still "
       "alive when the next was made.",
@@ -92,15 +87,15 @@ void describe_copies(const Leak& leak, const std::string& where, Finding& findin
   finding.summary += add_forecast(leak, finding);
 }
 
-void describe_rise(const Leak& leak, const std::string& where, Finding& finding) {
+void describe_rise(const Leak& leak, Finding& finding) {
   const Trend& lead = leak.lead();
-  const UnitWords unit = words_for(leak.rate.unit);
+  const auto [each, unit] = words_for(leak.rate.unit);
   finding.say("It rose by {} over {} and {}, and {}.", format_size(leak.bytes),
-              format_count(leak.rate.count, unit.one), format_duration(lead.window().nanoseconds()),
+              format_count(leak.rate.count, unit), format_duration(lead.window().nanoseconds()),
               ending_in_words(leak.ending));
   if (const uint64_t period = leak.rate.period; period > 1) {
     const double bytes = leak.rate.bytes * static_cast<double>(period);
-    finding.say("That is {} every {} {}s.", format_size(to_count(bytes)), period, unit.one);
+    finding.say("That is {} every {} {}s.", format_size(to_count(bytes)), period, unit);
   }
   if (leak.kind == Leak::Kind::kGraphs && lead.was_dropped)
     finding.say("Gradients were on, and no backward() followed.");
@@ -111,18 +106,17 @@ void describe_rise(const Leak& leak, const std::string& where, Finding& finding)
                                ? "Memory"
                                : lead.blame->library + "'s memory";
   const std::string ending = add_forecast(leak, finding);
-  finding.summary = fmt::format("{} {} by {} {}{}{}", what,
-                                leak.ending >= Ending::kPreparation ? "grew" : "grows",
-                                format_size(to_count(leak.rate.bytes)), unit.each, where, ending);
+  finding.summary = fmt::format(
+      "{} {} by {} {}{}{}", what, leak.ending >= Ending::kPreparation ? "grew" : "grows",
+      format_size(to_count(leak.rate.bytes)), each, finding.where(), ending);
   if (finding.severity == Severity::kWarning && is_tensor && leak.kind == Leak::Kind::kSteady &&
-      (!leak.keeper || (leak.keeper->kind == Keeper::Kind::kVariable && !leak.keeper->has_graphs &&
-                        !keeps_slices(*leak.keeper)))) {
+      (!leak.keeper || may_be_buffer(*leak.keeper))) {
     finding.say("A buffer with a fixed limit looks the same until it is full.");
   }
 }
 
 // `leaks` are those of several processes or GPUs, at one place.
-Finding describe(const std::vector<Leak>& leaks) {
+Finding describe(const Analysis& /*analysis*/, const std::vector<Leak>& leaks) {
   const Leak& worst = *std::ranges::min_element(leaks, {}, [](const Leak& leak) {
     return std::pair(severity_of(leak), UINT64_MAX - leak.bytes);
   });
@@ -136,20 +130,14 @@ Finding describe(const std::vector<Leak>& leaks) {
   finding.add_other_site(lead.blame->model_call);
   for (const Trend& trend : worst.trends) finding.add_other_site(trend.blame->site);
   finding.keeper = worst.keeper;
-  finding.site_remark = worst.keeper                             ? "allocated here"
-                        : lead.totals->memory == Memory::kTensor ? "allocated here, kept elsewhere"
-                                                                 : "allocated here, not freed";
-  if (worst.keeper && worst.keeper->site == finding.blame.site) {
-    finding.site_remark = worst.keeper->is_site_certain ? "allocated and stored here"
-                                                        : "allocated, and probably stored, here";
-  }
-  finding.figures["bytes_per_step"] = worst.rate.bytes;
-  finding.figures["window_seconds"] = to_seconds(lead.window().nanoseconds());
+  finding.site_remark = lead.totals->memory == Memory::kTensor
+                            ? remark_on_allocation(finding.blame.site, finding.keeper)
+                            : "allocated here, not freed";
+  finding.add_figure("bytes_per_step", worst.rate.bytes);
+  finding.add_figure("window_seconds", to_seconds(lead.window().nanoseconds()));
   if (worst.rate.unit != Rate::Unit::kTime && worst.kind != Leak::Kind::kCopies)
-    finding.figures["steps"] = static_cast<double>(worst.rate.count);
-  const std::string where =
-      finding.gpus.empty() ? "" : " on " + format_numbered("GPU", finding.gpus);
-  (worst.kind == Leak::Kind::kCopies ? describe_copies : describe_rise)(worst, where, finding);
+    finding.add_figure("steps", worst.rate.count);
+  (worst.kind == Leak::Kind::kCopies ? describe_copies : describe_rise)(worst, finding);
   finding.fix = fix_for_leak(worst);
   return finding;
 }
@@ -161,10 +149,8 @@ Findings find_growth(const Analysis& analysis) {
     return std::tuple(leak.lead().blame->lines, leak.device() == ledger::kHost,
                       leak.kind == Leak::Kind::kCopies);
   };
-  Findings findings;
-  for (const auto& shared : group_by(analysis.leaks, place_of))
-    findings.push_back(describe(shared));
-  for (Finding& sawtooth : find_sawteeth(analysis.job)) {
+  Findings findings = describe_groups(analysis, analysis.leaks, place_of, describe);
+  for (Finding& sawtooth : find_sawteeth(analysis)) {
     // What survives each collection piles up too, and the collector explains both.
     std::erase_if(findings, [&](const Finding& finding) {
       if (finding.blame.lines != sawtooth.blame.lines) return false;
@@ -176,8 +162,8 @@ Findings find_growth(const Analysis& analysis) {
   const auto users = static_cast<size_t>(std::ranges::count_if(
       analysis.job.processes, [](auto& process) { return !process->gpus.empty(); }));
   for (Finding& finding : findings) {
-    if (finding.processes.size() >= users) continue;
-    finding.say("Only in {}.", format_processes(finding.processes));
+    if (finding.processes.size() < users)
+      finding.say("Only in {}.", format_processes(finding.processes));
   }
   return findings;
 }

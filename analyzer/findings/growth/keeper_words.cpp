@@ -7,6 +7,7 @@
 #include "analyzer/analyses/keepers.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
+#include "analyzer/blame/places.h"
 
 namespace vramtrace {
 
@@ -171,6 +172,27 @@ std::string name_keeper(const Keeper& keeper, bool is_old) {
                      keeper.others.empty() ? "" : ", and by " + list_of_others(keeper));
 }
 
+std::string storing_place(const Keeper& keeper) {
+  if (keeper.site == nullptr) return {};
+  return format_place(keeper.site) + (keeper.is_site_certain ? "" : " (probably)");
+}
+
+const char* remark_on_allocation(const Site* site, const std::optional<Keeper>& keeper) {
+  if (!keeper) return "allocated here, kept elsewhere";
+  if (keeper->site != site) return "allocated here";
+  return keeper->is_site_certain ? "allocated and stored here"
+                                 : "allocated, and probably stored, here";
+}
+
+std::string fix_for_cycle(const std::optional<Keeper>& keeper) {
+  if (keeper && (keeper->kind == Kind::kGarbage || !keeper->cycle.empty())) {
+    if (std::string fix = fix_for_keeper(*keeper, {}); !fix.empty()) return fix;
+  }
+  return "break the reference cycle that holds these tensors, such as an object that keeps its own "
+         "bound method, a closure or an exception. torch.utils.viz._cycles.warn_tensor_cycles() "
+         "shows it";
+}
+
 std::string fix_for_keeper(const Keeper& keeper, const KeptThings& things) {
   switch (keeper.kind) {
     case Kind::kHook:
@@ -183,8 +205,7 @@ std::string fix_for_keeper(const Keeper& keeper, const KeptThings& things) {
           path_of(keeper, keeper.steps.size() - 1));
     case Kind::kException:
       return things.follows_failure
-                 ? "the attempt that ran out is still alive, as it is in its exception's "
-                   "traceback. Retry after the except block has ended, not inside it"
+                 ? kFixForRetry
                  : "drop the exception, whose traceback keeps the variables of every frame. Keep "
                    "str(error) instead, or call traceback.clear_frames(error.__traceback__)";
     case Kind::kNotebook:

@@ -23,8 +23,7 @@ bool leaves_stragglers(const Process& process, const StackTotals& totals) {
   const uint64_t old_age = 2 * totals.largest_loss.amount.blocks;
   if (totals.allocated.blocks < old_age) return false;
   const auto is_old = [&](const ledger::Block& block) {
-    return &process.state().stacks[block.totals] == &totals &&
-           block.number + old_age < totals.allocated.blocks;
+    return &process.totals_of(block) == &totals && block.number + old_age < totals.allocated.blocks;
   };
   const uint64_t stragglers = std::ranges::count_if(process.ledger.live_blocks(), is_old);
   return totals.lives.usual() > old_age || stragglers >= tuning::kLoopTurns;
@@ -47,7 +46,7 @@ bool is_sawtooth(const Process& process, const StackTotals& totals) {
          leaves_stragglers(process, totals);
 }
 
-Findings sawteeth_of(const Process& process, Code& code) {
+Findings sawteeth_of(const Analysis& analysis, const Process& process) {
   const StackTotals* tallest = nullptr;
   Sites sites;
   uint64_t bytes = 0;
@@ -62,18 +61,16 @@ Findings sawteeth_of(const Process& process, Code& code) {
   Finding finding = finding_at(process, tallest->stack, tallest->device, Severity::kWarning);
   finding.bytes = bytes;
   finding.cause = "collector";
-  finding.keeper = keeper_of(process, code,
-                             {.device = tallest->device,
-                              .mixed_stacks = {tallest->stack},
-                              .blamed_stack = tallest->stack});
-  finding.site_remark = finding.keeper ? "allocated here" : "allocated here, kept elsewhere";
-  finding.other_sites_label = "Grows with it";
-  for (const Site* site : sites) finding.add_other_site(site);
+  const Kept kept{
+      .device = tallest->device, .mixed_stacks = {tallest->stack}, .blamed_stack = tallest->stack};
+  finding.keeper = keeper_of(process, *analysis.job.code, kept);
+  finding.site_remark = remark_on_allocation(finding.blame.site, finding.keeper);
+  finding.add_other_sites("Grows with it", sites);
   const ledger::Loss& loss = tallest->largest_loss;
   const uint64_t collections = process.format_version > 1
                                    ? tallest->collections
                                    : tallest->allocated.blocks / loss.amount.blocks;
-  finding.figures["collections"] = static_cast<double>(collections);
+  finding.add_figure("collections", collections);
   finding.summary = fmt::format("Memory climbs by up to {} between runs of Python's collector",
                                 format_size(bytes));
   finding.say(
@@ -81,22 +78,14 @@ Findings sawteeth_of(const Process& process, Code& code) {
       "counts objects, not GPU bytes, so it may come too late.",
       format_count(collections, "time"), loss.amount.blocks,
       format_place(process.stacks.site(loss.freeing_stack)));
-  finding.fix =
-      "break the reference cycle that holds these tensors, such as an object that keeps its own "
-      "bound method, a closure or an exception. "
-      "torch.utils.viz._cycles.warn_tensor_cycles() shows it";
-  if (finding.keeper &&
-      (finding.keeper->kind == Keeper::Kind::kGarbage || !finding.keeper->cycle.empty())) {
-    if (std::string fix = fix_for_keeper(*finding.keeper, {}); !fix.empty()) finding.fix = fix;
-  }
+  finding.fix = fix_for_cycle(finding.keeper);
   return {finding};
 }
 
 }  // namespace
 
-Findings find_sawteeth(const Job& job) {
-  return find_in_each_process(
-      job, [&](const Process& process) { return sawteeth_of(process, *job.code); });
+Findings find_sawteeth(const Analysis& analysis) {
+  return find_in_each_process(analysis, sawteeth_of);
 }
 
 }  // namespace vramtrace

@@ -17,33 +17,17 @@ namespace vramtrace {
 
 namespace {
 
-using ledger::less_or_zero;
-
-// What CUDA was asked for, which it takes in pages of 2 MiB.
-uint64_t bytes_needed(const Oom& oom) {
-  if (oom.is_context()) return tuning::kContextBytes;
-  const uint64_t request = std::min(oom.failures->request, UINT64_MAX / 2);
-  const uint64_t bytes = oom.is_tensor() ? segment_bytes_for(request) : request;
-  return (bytes + 2 * kMebibyte - 1) / (2 * kMebibyte) * (2 * kMebibyte);
-}
-
 class Causes {
  public:
-  Causes(const Analysis& analysis, const Oom& oom)
-      : analysis_(analysis),
-        oom_(oom),
-        process_(*oom.process),
-        failures_(*oom.failures),
-        capacity_(oom.gpu().total_bytes),
-        needed_(bytes_needed(oom)),
-        cached_(failures_.balance.idle()) {}
+  Causes(const Analysis& analysis, const Oom& oom) : analysis_(analysis), oom_(oom) {}
 
   OomCause cause() const {
     if (oom_.is_host()) {
       return {"full", fmt::format("{} was pinned already.", format_size(failures_.balance.direct)),
               "pin less memory at once, or raise the job's limit on host memory"};
     }
-    if (capacity_ == 0) return full();
+    const OomCause full{"full", "The memory in use left too little room.", way_to_hold_less()};
+    if (capacity_ == 0) return full;
     if (failures_.request > less_or_zero(capacity_, failures_.balance.context)) return too_large();
     if (is_capped()) return capped();
     std::optional<OomCause> leak = growth();
@@ -54,7 +38,7 @@ class Causes {
         ratio(cached_, oom_.own_bytes) >= tuning::kScrapShare) {
       first = fragmentation();
     }
-    if (!first) return leak ? *leak : full();
+    if (!first) return leak.value_or(full);
     // The last straw comes first, but removing it would only put the failure off.
     if (leak) {
       first->reason += ' ' + leak->reason;
@@ -70,7 +54,7 @@ class Causes {
 
  private:
   const Site* site_of(const ledger::Holding& holding) const {
-    return process_.stacks.site(process_.state().stacks[holding.totals].stack);
+    return process_.stacks.site(process_.totals_of(holding).stack);
   }
 
   OomCause too_large() const {
@@ -95,7 +79,7 @@ class Causes {
   }
 
   OomCause capped() const {
-    OomCause cause = growth().value_or(OomCause{"full", "", full().fix});
+    OomCause cause = growth().value_or(OomCause{"full", "", way_to_hold_less()});
     cause.reason =
         "The GPU had room, but PyTorch refused without asking CUDA, as it does at the "
         "limit of set_per_process_memory_fraction." +
@@ -117,12 +101,12 @@ class Causes {
     if (!fits_alone) return std::nullopt;
     uint64_t of_this_job = 0;
     Sites openers;
-    for (const auto& other : analysis_.job.processes) {
-      const auto held = oom_.others_by_pid.find(other->identity().pid);
-      if (held == oom_.others_by_pid.end()) continue;
+    for (const auto& [pid, bytes] : oom_.others_by_pid) {
+      const Process* other = analysis_.job.find(process_, pid);
+      if (other == nullptr) continue;
       for (const GpuUse& use : other->gpus) {
         if (other->gpu_key(use.gpu.ordinal) != process_.gpu_key(failures_.device)) continue;
-        of_this_job += held->second;
+        of_this_job += bytes;
         openers.push_back(other->stacks.site(stack_behind(use)));
       }
     }
@@ -152,7 +136,7 @@ class Causes {
                        : "synchronise and call cudaMemPoolTrimTo before this line, or lower the "
                          "pool's cudaMemPoolAttrReleaseThreshold"};
     for (const ledger::Holding& holding : failures_.snapshot.holdings) {
-      if (process_.state().stacks[holding.totals].memory != Memory::kCache) continue;
+      if (process_.totals_of(holding).memory != Memory::kCache) continue;
       cause.sites = {site_of(holding)};
       cause.reason += fmt::format(" The cache grew most at {}.", format_place(site_of(holding)));
       break;
@@ -200,27 +184,15 @@ class Causes {
     if (lead == nullptr || ratio(grown, oom_.own_bytes) < tuning::kCauseShare) return left_behind();
     const Site* site = lead->lead().blame->site;
     const std::string place = format_place(site);
-    const auto fix_or = [&](const std::string& fix) {
-      return lead->keeper ? fix_for_leak(*lead) : fix;
-    };
-    if (lead->kind == Leak::Kind::kCopies) {
-      return OomCause{
-          "growth",
-          fmt::format("This had fitted before, but {} of earlier copies from {} was still alive.",
-                      format_size(lead->stale_bytes), place),
-          fix_or(fmt::format("free each copy from {} before the next is made", place)),
-          {site},
-          lead->keeper};
-    }
-    return OomCause{
-        "growth",
-        fmt::format("Memory had grown by {}, step by step, most of all at {}.", format_size(grown),
-                    place),
-        fix_or(fmt::format(
-            "stop the growth at {}: find what keeps that line's memory from one step to the next",
-            place)),
-        {site},
-        lead->keeper};
+    const std::string reason =
+        lead->kind == Leak::Kind::kCopies
+            ? fmt::format(
+                  "This had fitted before, but {} of earlier copies from {} was still alive.",
+                  format_size(lead->stale_bytes), place)
+            : fmt::format("Memory had grown by {}, step by step, most of all at {}.",
+                          format_size(grown), place);
+    const std::string where = lead->keeper ? "" : "at " + place + ", ";
+    return OomCause{"growth", reason, where + fix_for_leak(*lead), {site}, lead->keeper};
   }
 
   std::optional<OomCause> left_behind() const {
@@ -241,14 +213,10 @@ class Causes {
     uint64_t bytes = 0;
     for (const ledger::Holding& holding : failures_.snapshot.holdings) {
       const auto trend =
-          std::ranges::find(leak.trends, &process_.state().stacks[holding.totals], &Trend::totals);
+          std::ranges::find(leak.trends, &process_.totals_of(holding), &Trend::totals);
       if (trend != leak.trends.end()) bytes += std::min(holding.amount.bytes, trend->bytes);
     }
     return bytes;
-  }
-
-  OomCause full() const {
-    return {"full", "The memory in use left too little room.", way_to_hold_less()};
   }
 
   const char* way_to_hold_less() const {
@@ -278,11 +246,12 @@ class Causes {
 
   const Analysis& analysis_;
   const Oom& oom_;
-  const Process& process_;
-  const ledger::Failures& failures_;
-  uint64_t capacity_;
-  uint64_t needed_;
-  uint64_t cached_;
+  const Process& process_ = *oom_.process;
+  const ledger::Failures& failures_ = *oom_.failures;
+  uint64_t capacity_ = oom_.gpu().total_bytes;
+  uint64_t needed_ = oom_.is_context() ? tuning::kContextBytes
+                                       : device_bytes_for(failures_.request, oom_.is_tensor());
+  uint64_t cached_ = failures_.balance.idle();
 };
 
 }  // namespace

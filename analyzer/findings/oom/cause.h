@@ -5,7 +5,6 @@
 #include <string>
 
 #include "analyzer/analyses/analysis.h"
-#include "analyzer/analyses/oom.h"
 
 namespace vramtrace {
 

@@ -94,7 +94,7 @@ class PerfettoProcess : public Listener {
         now_ns_(std::max(offset_ns_, task.from_ns)) {
     const auto whole = static_cast<double>(process.duration_ns());
     const uint64_t shown_ns =
-        ledger::less_or_zero(std::min(task.to_ns, offset_ns_ + process.duration_ns()), now_ns_);
+        less_or_zero(std::min(task.to_ns, offset_ns_ + process.duration_ns()), now_ns_);
     const size_t share = kWholeEvents / task.processes.size();
     if (static_cast<double>(process.state().events) * static_cast<double>(shown_ns) >
         static_cast<double>(share) * whole) {
@@ -228,7 +228,7 @@ class PerfettoProcess : public Listener {
     const bool allocates = event.op == Op::kAlloc;
     if (ThinnedCounter* line = line_of(event, owner)) {
       line->set(now_ns_, allocates ? line->value() + event.amount
-                                   : ledger::less_or_zero(line->value(), event.amount));
+                                   : less_or_zero(line->value(), event.amount));
     }
     if (event.memory() == Memory::kTensor) return;
     mark(event, fmt::format("{} {} of {}", allocates ? "allocate" : "free",
@@ -254,7 +254,7 @@ class PerfettoProcess : public Listener {
   void span(const Event& event, TrackId on, const char* what) {
     uint64_t& last_end_ns = slice_ends_[on];
     const uint64_t start_ns =
-        std::max(last_end_ns, ledger::less_or_zero(now_ns_, uint64_t{event.duration_us} * 1000));
+        std::max(last_end_ns, less_or_zero(now_ns_, uint64_t{event.duration_us} * 1000));
     writer_.slice(on, start_ns, now_ns_,
                   fmt::format("{} {}", what, format_place(process_.stacks.site(event.stack))),
                   arguments_of(event));

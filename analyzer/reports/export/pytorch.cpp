@@ -90,7 +90,7 @@ class SnapshotHistory : public Listener {
       if (after != segments.begin() && std::prev(after)->second.take(block)) continue;
       write_segment({block, {&block}}, number);
       if (key.memory != Memory::kDirect)
-        placeless_cache = ledger::less_or_zero(placeless_cache, block.amount);
+        placeless_cache = less_or_zero(placeless_cache, block.amount);
     }
     for (const auto& [address, segment] : segments) write_segment(segment, number);
     if (placeless_cache > 0) {
@@ -152,8 +152,7 @@ class SnapshotHistory : public Listener {
   void run_out(const Event& event) {
     const auto used = process_.records->failures[event.address].device_used_bytes;
     open_entry("oom", event, event.time_ns);
-    pickle_.item("device_free",
-                 ledger::less_or_zero(gpu_.total_bytes, used.value_or(gpu_.total_bytes)));
+    pickle_.item("device_free", less_or_zero(gpu_.total_bytes, used.value_or(gpu_.total_bytes)));
     close_element();
   }
 

@@ -56,7 +56,7 @@ class ViewMaker {
         tables_(tables) {}
 
   void fill(Timeline timeline, View& view) {
-    const ledger::Device& device = process_.state().devices[timeline.device];
+    const ledger::Device& device = process_.device(timeline.device);
     view.use = process_.use_of(timeline.device);
     view.peak_bytes = view.use != nullptr ? view.use->highest.bytes : device.peak.total();
     if (view.use != nullptr) {
@@ -94,7 +94,7 @@ class ViewMaker {
     for (const Column& column : timeline.columns) {
       Sites stack;
       if (column.kind == Column::Kind::kStack) {
-        stack = process_.stacks.sites(process_.state().stacks[column.totals].stack);
+        stack = process_.stacks.sites(process_.totals_of(column).stack);
       }
       view.columns.insert(view.columns.end(), {tables_.line(column.line), tables_.frame(stack),
                                                static_cast<size_t>(column.kind)});

@@ -28,7 +28,7 @@ std::string painted_change(uint64_t before, uint64_t after, size_t width = 0) {
                       : after > before ? Style::kWarning
                                        : Style::kGood;
   const std::string change = format_change(before, after);
-  return std::string(ledger::less_or_zero(width, change.size()), ' ') + paint(style, change);
+  return std::string(less_or_zero(width, change.size()), ' ') + paint(style, change);
 }
 
 void write_change(Page& page, Bytes before, Bytes after, std::string_view label) {

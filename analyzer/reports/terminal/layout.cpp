@@ -132,7 +132,7 @@ std::vector<std::string> align(const std::vector<Row>& rows, std::string_view si
     const size_t usual = sorted[sorted.size() / 2];
     const size_t width = *std::prev(std::ranges::upper_bound(sorted, usual + kMostPadding));
     for (size_t at = 0; at < rows.size(); ++at) {
-      const std::string padding(ledger::less_or_zero(width, widths[at]), ' ');
+      const std::string padding(less_or_zero(width, widths[at]), ' ');
       lines[at] += sides[column] == '>' ? padding + rows[at][column] : rows[at][column] + padding;
       lines[at] += "  ";
     }
@@ -146,7 +146,7 @@ void Page::paragraph(std::string_view words, std::string_view indent,
   const size_t width =
       terminal_.columns == 0 ? kProseColumns : std::min(kProseColumns, terminal_.columns);
   for (;; indent = later_indent) {
-    const size_t fitting = bytes_within(words, ledger::less_or_zero(width, columns_of(indent)));
+    const size_t fitting = bytes_within(words, less_or_zero(width, columns_of(indent)));
     size_t space = words.rfind(' ', fitting);
     if (space != words.npos && space > 0 &&
         starts_with_any(words.substr(space), {" KiB", " MiB", " GiB", " TiB"})) {
@@ -201,7 +201,7 @@ void Page::fit(std::string_view text) {
     fit(without_end_spaces(head));
     head = deeper;
   }
-  const size_t room = ledger::less_or_zero(width, columns_of(head));
+  const size_t room = less_or_zero(width, columns_of(head));
   if (least + columns_of(tail) <= room) {
     return put(fmt::format("{}{}{}", head, cut_to(source, room - columns_of(tail)), tail));
   }
@@ -210,8 +210,7 @@ void Page::fit(std::string_view text) {
   if (note.empty()) return;
   // Under the source, or as near as it fits.
   const std::string margin(
-      std::max(deeper.size(),
-               std::min(columns_of(head), ledger::less_or_zero(width, columns_of(note)))),
+      std::max(deeper.size(), std::min(columns_of(head), less_or_zero(width, columns_of(note)))),
       ' ');
   if (margin.size() + columns_of(note) <= width) return put(margin + std::string(note));
   paragraph(note, margin, margin);

@@ -58,7 +58,7 @@ std::vector<ProcessRow> process_rows_of(const Job& job, uint64_t now_unix_ns) {
   std::vector<ProcessRow> processes;
   for (const auto& process : job.processes) {
     const trace::Records& records = *process->records;
-    const uint64_t silence = ledger::less_or_zero(now_unix_ns, last_heard_unix_ns(*process));
+    const uint64_t silence = less_or_zero(now_unix_ns, last_heard_unix_ns(*process));
     std::string state = "running";
     if (records.exit) {
       state = fmt::format("exit {}", records.exit->status);
@@ -82,7 +82,7 @@ bool has_ended(const ProcessRow& row) {
   const Process& process = *row.process;
   if (process.records->exit) return true;
   return !row.running && !process.records->recording_stopped &&
-         process.state().devices[row.use->gpu.ordinal].device_bytes;
+         process.device(row.use->gpu.ordinal).device_bytes;
 }
 
 std::string latest_utilisation(const ledger::Device& device) {
@@ -105,7 +105,7 @@ Section gpu_section(std::vector<ProcessRow> processes, bool many_hosts) {
     const ProcessRow& latest = *std::ranges::max_element(
         group, {}, [](const ProcessRow& one) { return last_heard_unix_ns(*one.process); });
     const Gpu& gpu = latest.use->gpu;
-    const ledger::Device& device = latest.process->state().devices[gpu.ordinal];
+    const ledger::Device& device = latest.process->device(gpu.ordinal);
     uint64_t ours = 0;
     for (const ProcessRow& one : group) ours += one.use->end.total_bytes();
     // The device's own figure is up to a second older than the job's, and stops with it.
