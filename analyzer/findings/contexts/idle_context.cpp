@@ -72,7 +72,7 @@ Workers workers_beside(const Analysis& analysis, const Process& process) {
   return workers;
 }
 
-Finding describe(const Analysis& analysis, const std::vector<const Placement*>& all) {
+Finding describe_idlers(const Analysis& analysis, const std::vector<const Placement*>& all) {
   std::vector<const Placement*> idlers = all;
   const auto doubt_of = [&](const Placement* idler) {
     return doubt_about(*idler->process, workers_beside(analysis, *idler->process));
@@ -123,7 +123,7 @@ Findings find_idle_contexts(const Analysis& analysis) {
       idlers.push_back(&placement);
     }
   }
-  return describe_groups(analysis, std::move(idlers), opener_of, describe);
+  return describe_groups(analysis, std::move(idlers), opener_of, describe_idlers);
 }
 
 }  // namespace vramtrace

@@ -63,7 +63,7 @@ uint16_t wanted_ordinal(const Analysis& analysis, const Placement& placement) {
   return home.ordinal;
 }
 
-Finding describe(const Analysis& analysis, const std::vector<const Placement*>& strays) {
+Finding describe_strays(const Analysis& analysis, const std::vector<const Placement*>& strays) {
   const Placement& worst = **std::ranges::min_element(
       strays, {}, [&](auto* stray) { return weight_of(analysis, *stray)->severity; });
   const Weight& weight = *weight_of(analysis, worst);
@@ -104,7 +104,7 @@ Findings find_stray_contexts(const Analysis& analysis) {
   for (const Placement& placement : analysis.placements) {
     if (weight_of(analysis, placement) != nullptr) strays.push_back(&placement);
   }
-  return describe_groups(analysis, std::move(strays), opener_of, describe);
+  return describe_groups(analysis, std::move(strays), opener_of, describe_strays);
 }
 
 }  // namespace vramtrace

@@ -26,7 +26,7 @@ class Causes {
       return {"full", fmt::format("{} was pinned already.", format_size(failures_.balance.direct)),
               "pin less memory at once, or raise the job's limit on host memory"};
     }
-    const OomCause full{"full", "The memory in use left too little room.", way_to_hold_less()};
+    OomCause full{"full", "The memory in use left too little room.", way_to_hold_less()};
     if (capacity_ == 0) return full;
     if (failures_.request > less_or_zero(capacity_, failures_.balance.context)) return too_large();
     if (is_capped()) return capped();
