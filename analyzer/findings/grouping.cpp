@@ -134,13 +134,13 @@ std::vector<std::optional<size_t>> leads_of(const Findings& findings) {
 
 Findings groups_of(const Findings& findings) {
   const std::vector<std::optional<size_t>> leads = leads_of(findings);
+  std::vector<std::vector<const Finding*>> parts(findings.size());
+  for (size_t at = 0; at < findings.size(); ++at) {
+    if (leads[at]) parts[*leads[at]].push_back(&findings[at]);
+  }
   Findings groups;
-  for (size_t lead = 0; lead < findings.size(); ++lead) {
-    std::vector<const Finding*> parts;
-    for (size_t at = 0; at < findings.size(); ++at) {
-      if (leads[at] == lead) parts.push_back(&findings[at]);
-    }
-    if (!leads[lead]) groups.push_back(tell(findings[lead], parts));
+  for (size_t at = 0; at < findings.size(); ++at) {
+    if (!leads[at]) groups.push_back(tell(findings[at], parts[at]));
   }
   sort_worst_first(groups);
   std::map<std::string, size_t> notes;

@@ -23,24 +23,27 @@ bool ran_data_parallel(const Process& process) {
       [&](auto& one) { return process.stacks.calls(one.stack, Call::kDataParallel); });
 }
 
-// The most that any process of the job had live on a GPU.
-uint64_t load_of(const Job& job, const std::string& key) {
-  uint64_t load = 0;
+// The most that any process of the job had live there, for each GPU on which one had a context.
+std::map<std::string, uint64_t> loads_by_gpu(const Job& job) {
+  std::map<std::string, uint64_t> loads;
   for (const auto& process : job.processes) {
     for (const GpuUse& use : process->gpus) {
-      if (process->gpu_key(use.gpu.ordinal) == key) load = std::max(load, live_peak(use));
+      uint64_t& load = loads[process->gpu_key(use.gpu.ordinal)];
+      load = std::max(load, live_peak(use));
     }
   }
-  return load;
+  return loads;
 }
 
-std::optional<Finding> beside_empty_gpus(const Analysis& analysis, const Oom& oom) {
+std::optional<Finding> beside_empty_gpus(const Analysis& analysis, const Oom& oom,
+                                         const std::map<std::string, uint64_t>& loads) {
   const Process& process = *oom.process;
   std::set<uint32_t> empty;
   bool touched = false;
   for (const auto& [ordinal, seen] : process.records->gpus) {
     const uint32_t index = process.gpu(ordinal).index;
-    const uint64_t bytes = load_of(analysis.job, process.gpu_key(ordinal));
+    const auto load = loads.find(process.gpu_key(ordinal));
+    const uint64_t bytes = load != loads.end() ? load->second : 0;
     if (ordinal == oom.device() || !analysis.allows(index) ||
         ratio(bytes, seen.total_bytes + 1) > tuning::kEmptyShare)
       continue;
@@ -151,12 +154,13 @@ Findings find_imbalance(const Analysis& analysis) {
     if (placement.is_meant() && placement.workload.total > 0 && !placement.use->peak.lines.empty())
       working[placement.process].push_back(placement.use);
   }
+  const std::map<std::string, uint64_t> loads = loads_by_gpu(analysis.job);
   Findings cases;
   for (const auto& process : analysis.job.processes) {
     std::optional<Finding> found;
     for (const Oom& oom : analysis.ooms) {
       if (found || oom.process != process.get() || !oom.is_problem() || oom.is_host()) continue;
-      found = beside_empty_gpus(analysis, oom);
+      found = beside_empty_gpus(analysis, oom, loads);
     }
     if (!found) found = uneven_load(*process, working[process.get()]);
     if (found) cases.emplace_back(std::move(*found)).add_process(*process);

@@ -1,5 +1,6 @@
 // idle-context: a process with a context and no work anywhere.
 #include <algorithm>
+#include <map>
 
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
@@ -63,19 +64,15 @@ std::string fix_for(const Process& process, const trace::Context& context) {
   return "make this call only in the processes that use a GPU";
 }
 
-Workers workers_beside(const Analysis& analysis, const Process& process) {
-  Workers workers;
-  for (const Placement& one : analysis.placements) {
-    if (one.verdict == Placement::Verdict::kHome && one.process->host() == process.host())
-      workers.push_back(&one);
-  }
-  return workers;
-}
-
 Finding describe_idlers(const Analysis& analysis, const std::vector<const Placement*>& all) {
+  std::map<std::string, Workers> workers_by_host;
+  for (const Placement& one : analysis.placements) {
+    if (one.verdict == Placement::Verdict::kHome)
+      workers_by_host[one.process->host()].push_back(&one);
+  }
   std::vector<const Placement*> idlers = all;
   const auto doubt_of = [&](const Placement* idler) {
-    return doubt_about(*idler->process, workers_beside(analysis, *idler->process));
+    return doubt_about(*idler->process, workers_by_host[idler->process->host()]);
   };
   if (!std::ranges::all_of(idlers, doubt_of)) std::erase_if(idlers, doubt_of);
   double overlap = 0;  // A loader's workers start anew for each epoch, so their shares add up.
@@ -88,7 +85,7 @@ Finding describe_idlers(const Analysis& analysis, const std::vector<const Placem
     const uint64_t closed = start + (device.open_contexts == 0 ? device.last_context_close.time_ns
                                                                : process.duration_ns());
     double most = 0;
-    for (const Placement* worker : workers_beside(analysis, process))
+    for (const Placement* worker : workers_by_host[process.host()])
       most = std::max(most, share_between(*worker, opened, closed));
     overlap += most;
     longest_ns = std::max(longest_ns, less_or_zero(closed, opened));
