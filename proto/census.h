@@ -66,6 +66,11 @@ struct Census {
     uint64_t items = 0;
   };
 
+  struct Optimizer {
+    std::string type;
+    bool uses_foreach = false;
+  };
+
   uint64_t time_ns = 0;
   uint32_t step = 0;
   Reason reason = Reason::kGrowth;
@@ -73,6 +78,7 @@ struct Census {
   bool out_of_time = false;
   std::vector<Node> nodes;
   std::vector<Holding> not_found;
+  std::vector<Optimizer> optimizers;
 };
 
 }  // namespace vramtrace

@@ -42,6 +42,9 @@ enum class Op : uint8_t {
   kShutdown = 11,
   // The job reached a Mark. It belongs to no device.
   kMark = 12,
+  // The live tensor at `address`, on whichever device, is a parameter or buffer of `layer`, and its
+  // elements take `amount` bytes.
+  kAdopt = 13,
 };
 
 enum class Mark : uint8_t {
@@ -57,11 +60,19 @@ enum class Mark : uint8_t {
   kModelUse = 6,
 };
 
-// How the calling thread was running.
-enum Flag : uint8_t {
+// How the calling thread was running. A tensor's kFail has the flags of its kAlloc, and kAutocast
+// and kEvaluation of the thread's last kModelCall.
+enum Flag : uint16_t {
   kNoGradients = 1,  // A tensor's kAlloc, and kModelCall: as under torch.no_grad().
   kAutocast = 2,     // kModelCall.
   kCollecting = 4,   // A tensor's kFree: Python's cycle collector was running.
+  kEvaluation = 8,   // kModelCall: the model was in eval() mode.
+  // A tensor's kAlloc.
+  kAutocastCopy = 16,  // Autocast made it, from a tensor of another dtype.
+  kUpcast = 32,        // The job made it, from floating-point numbers of half the size or less.
+  // kAdopt.
+  kWeight = 64,
+  kTrainable = 128,
 };
 
 enum class Memory : uint8_t {
@@ -103,7 +114,10 @@ struct Event {
   Op op = Op::kAlloc;
   uint8_t detail = 0;
   uint16_t device = 0;
-  uint64_t flags = 0;  // Of Flag.
+  uint16_t flags = 0;  // Of Flag.
+  // Of a tensor's kAlloc and kFail, the ids of a Shape and a Layer record. 0 when unknown.
+  uint16_t shape = 0;
+  uint32_t layer = 0;
 
   Memory memory() const { return static_cast<Memory>(detail); }
   Work work() const { return static_cast<Work>(detail); }

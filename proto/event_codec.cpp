@@ -25,6 +25,8 @@ enum Field : protozero::pbf_tag_type {
   kAddress,
   kAmount,
   kDuration,
+  kShape,
+  kLayer,
 };
 
 // Format 1 had four bits for the op and four for the detail. Their high halves and the flags lie
@@ -33,7 +35,7 @@ uint64_t code_of(const Event& event) {
   const auto op = static_cast<uint64_t>(event.op);
   const uint64_t detail = event.detail;
   return (op & 0xF) | (detail & 0xF) << 4 | uint64_t{event.device} << 8 | (op >> 4) << 16 |
-         (detail >> 4) << 20 | event.flags << 24;
+         (detail >> 4) << 20 | uint64_t{event.flags} << 24;
 }
 
 // Reads a packed column one value at a time.
@@ -43,6 +45,8 @@ class Column {
   explicit Column(protozero::data_view data) : at_(data.data()), end_(data.data() + data.size()) {}
 
   uint64_t next() { return protozero::decode_varint(&at_, end_); }
+  // For a column that may be absent.
+  uint64_t next_or_zero() { return at_ != end_ ? next() : 0; }
   size_t count() const {
     return std::count_if(at_, end_, [](char byte) { return (byte & 0x80) == 0; });
   }
@@ -54,7 +58,7 @@ class Column {
 
 uint64_t decode(std::string_view message, std::vector<Event>& events) {
   uint64_t end_slot = 0;
-  std::array<Column, kDuration + 1> columns;
+  std::array<Column, kLayer + 1> columns;
   protozero::pbf_reader reader(message.data(), message.size());
   while (reader.next()) {
     if (reader.tag() == kEndSlot && reader.has_wire_type(protozero::pbf_wire_type::varint)) {
@@ -89,7 +93,9 @@ uint64_t decode(std::string_view message, std::vector<Event>& events) {
              .op = static_cast<Op>((code & 0xF) | (code >> 12 & 0xF0)),
              .detail = static_cast<uint8_t>((code >> 4 & 0xF) | (code >> 16 & 0xF0)),
              .device = device,
-             .flags = code >> 24};
+             .flags = static_cast<uint16_t>(code >> 24),
+             .shape = static_cast<uint16_t>(columns[kShape].next_or_zero()),
+             .layer = static_cast<uint32_t>(columns[kLayer].next_or_zero())};
   }
   return end_slot;
 }
@@ -117,6 +123,8 @@ void encode_events(std::span<const Event> events, uint64_t end_slot, std::string
   add_column(kAddress, [](const Event& event) { return event.address; });
   add_column(kAmount, [](const Event& event) { return event.amount; });
   add_column(kDuration, [](const Event& event) { return event.duration_us; });
+  add_column(kShape, [](const Event& event) { return event.shape; });
+  add_column(kLayer, [](const Event& event) { return event.layer; });
 }
 
 uint64_t decode_events(std::string_view message, std::vector<Event>& events) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "proto/event.h"
@@ -36,10 +37,15 @@ class Ledger {
     blocks_.for_each([&](const BlockEntry& entry) { visit(entry.block()); });
   }
 
-  // What the stack had at its device's peak.
-  ledger::Amount at_peak(const ledger::StackTotals& totals) const;
+  // What a stack or a layer had at its device's peak.
+  ledger::Amount at_peak(const auto& totals) const {
+    const bool saved = totals.peak_number == state_.devices[totals.device].peak_number;
+    return saved ? totals.saved_peak : totals.live;
+  }
   // The end is the moment of kShutdown, before the clean-up; without one, it is now.
-  ledger::Amount at_end(const ledger::StackTotals& totals) const;
+  ledger::Amount at_end(const auto& totals) const {
+    return totals.end_saved ? totals.saved_end : totals.live;
+  }
   const ledger::Balance& end_balance(uint16_t device) const;
 
  private:
@@ -50,8 +56,13 @@ class Ledger {
     uint64_t bytes = 0;
     ledger::Moment birth;
     uint32_t number = 0;
+    uint16_t flags = 0;
+    uint16_t shape = 0;
+    uint32_t layer_totals = 0;
 
-    ledger::Block block() const { return {totals, number, key, bytes, birth}; }
+    ledger::Block block() const {
+      return {totals, number, key, bytes, birth, flags, shape, layer_totals};
+    }
   };
   struct PartialLoss {
     ledger::Amount amount;
@@ -74,6 +85,12 @@ class Ledger {
 
   void allocate(const Event& event);
   void free(const Event& event);
+  void adopt(const Event& event);
+  void join_layer(BlockEntry& block, uint32_t layer, uint16_t device);
+  void leave_layer(const BlockEntry& block);
+  ledger::Request request_of(const Event& event) const {
+    return {event.stack, event.flags, event.shape, event.layer, state_.awaits_backward};
+  }
   void release(BlockEntry* block, const Event& free);
   void end_release();
   void add_losses();
@@ -88,7 +105,19 @@ class Ledger {
   uint32_t stack_before_gap(const Event& event) const;
   void add_call(const Event& event, uint32_t previous = 0);
   uint32_t totals_index(uint32_t stack, uint16_t device, Memory memory);
-  void save_before_change(ledger::StackTotals& totals);
+  // A new peak copies nothing. Totals that have not changed since still have what they had then.
+  // Returns whether the peak has moved.
+  bool save_amounts(auto& totals) {
+    if (state_.shutdown_ns && !std::exchange(totals.end_saved, true))
+      totals.saved_end = totals.live;
+    const uint64_t peak_number = state_.devices[totals.device].peak_number;
+    if (std::exchange(totals.peak_number, peak_number) == peak_number) return false;
+    totals.saved_peak = totals.live;
+    return true;
+  }
+  void save_before_change(ledger::StackTotals& totals) {
+    if (save_amounts(totals)) totals.peak_freed_by_thread = totals.peak_scratch = 0;
+  }
   ledger::Point& mark_timeline(ledger::Device& device);
   void rebuild_indexes(const std::vector<ledger::Block>& blocks);
 
@@ -96,6 +125,7 @@ class Ledger {
   ledger::FlatMap<BlockEntry> blocks_;
   ledger::FlatMap<IndexEntry> totals_indexes_;
   ledger::FlatMap<IndexEntry> call_indexes_;
+  ledger::FlatMap<IndexEntry> layer_indexes_;
   std::vector<PartialLoss> losses_;  // By stack, and empty outside add_losses.
   bool awaiting_retry_ = false;      // Some entry of `failures` may be.
 };

@@ -19,6 +19,7 @@ namespace {
 
 struct HeldLine {
   const Site* site = nullptr;
+  const Site* library_line = nullptr;
   uint64_t bytes = 0;
 };
 
@@ -26,10 +27,10 @@ struct HeldLine {
 std::vector<HeldLine> lines_of(const Account& account) {
   static const Site kUnknown;
   const auto place = [](const Site* site) { return site != nullptr ? *site : kUnknown; };
-  std::map<Site, HeldLine> by_place;
+  std::map<std::pair<Site, Site>, HeldLine> by_place;
   for (const AccountLine& line : account.lines) {
-    HeldLine& sum = by_place[place(line.blame->site)];
-    sum = {line.blame->site, sum.bytes + line.bytes};
+    HeldLine& sum = by_place[{place(line.blame->site), place(line.blame->library_line())}];
+    sum = {line.blame->site, line.blame->library_line(), sum.bytes + line.bytes};
   }
   std::vector<HeldLine> lines;
   lines.reserve(by_place.size());
@@ -75,14 +76,20 @@ std::string match_key(const Site& site, int pass) {
 }
 constexpr int kPasses = 6;
 
+// The user's line and the library's may each have changed in its own way.
+std::string match_key(const HeldLine& line, int pass) {
+  const std::string own = line.site != nullptr ? match_key(*line.site, pass % kPasses) : "no stack";
+  if (line.library_line == nullptr || own.empty()) return own;
+  const std::string library = match_key(*line.library_line, pass / kPasses);
+  return library.empty() ? "" : own + '\n' + library;
+}
+
 std::vector<LinePair> pair_lines(const Account& before, const Account& after) {
   std::vector<HeldLine> old_lines = lines_of(before);
   std::vector<HeldLine> new_lines = lines_of(after);
   std::vector<LinePair> pairs;
-  for (int pass = 0; pass < kPasses; ++pass) {
-    const auto name = [pass](const HeldLine& line) {
-      return line.site != nullptr ? match_key(*line.site, pass) : "no stack";
-    };
+  for (int pass = 0; pass < kPasses * kPasses; ++pass) {
+    const auto name = [pass](const HeldLine& line) { return match_key(line, pass); };
     std::map<std::string, std::deque<HeldLine>> waiting;
     for (const HeldLine& line : old_lines) waiting[name(line)].push_back(line);
     std::erase_if(new_lines, [&](const HeldLine& line) {
@@ -90,13 +97,17 @@ std::vector<LinePair> pair_lines(const Account& before, const Account& after) {
       if (found == waiting.end() || found->first.empty() || found->second.empty()) return false;
       const HeldLine old_line = found->second.front();
       found->second.pop_front();
-      std::erase_if(old_lines, [&](const HeldLine& other) { return other.site == old_line.site; });
-      pairs.push_back({old_line.site, line.site, old_line.bytes, line.bytes});
+      std::erase_if(old_lines, [&](const HeldLine& other) {
+        return other.site == old_line.site && other.library_line == old_line.library_line;
+      });
+      pairs.push_back({old_line.site, line.site, old_line.bytes, line.bytes, line.library_line});
       return true;
     });
   }
-  for (const HeldLine& line : old_lines) pairs.push_back({line.site, nullptr, line.bytes, 0});
-  for (const HeldLine& line : new_lines) pairs.push_back({nullptr, line.site, 0, line.bytes});
+  for (const HeldLine& line : old_lines)
+    pairs.push_back({line.site, nullptr, line.bytes, 0, line.library_line});
+  for (const HeldLine& line : new_lines)
+    pairs.push_back({nullptr, line.site, 0, line.bytes, line.library_line});
   std::ranges::stable_sort(pairs, std::greater(), [](const LinePair& pair) {
     return std::pair(distance(pair.bytes_before, pair.bytes_after), pair.bytes_after);
   });
@@ -155,6 +166,10 @@ std::map<std::string, std::string> settings_of(const Job& job) {
       values["gpu"].insert(use.gpu.name);
       values["gpu-memory"].insert(format_size(use.gpu.total_bytes));
     }
+    // Ranks differ in their own numbers, and a spawned worker has Python's command.
+    const std::string command = join(process->identity().command, " ");
+    if (!values.contains("command") && !contains(command, "from multiprocessing."))
+      values["command"].insert(command);
     if (process->identity().simulated) values["simulated"].insert("yes");
   }
   std::map<std::string, std::string> settings;
@@ -178,6 +193,18 @@ std::vector<SettingChange> changed_settings(const Job& before, const Job& after)
 const Account& Side::peak() const {
   static const Account kNothing{.context_bytes = 0, .unattributed_bytes = 0};
   return use != nullptr ? use->peak : kNothing;
+}
+
+bool GpuPair::is_equal() const {
+  const auto parts = [](const Side& side) {
+    const Account& peak = side.peak();
+    return std::tuple(side.use != nullptr, side.highest_bytes(), peak.tensor_bytes,
+                      peak.cached_bytes, peak.direct_bytes, peak.context_bytes,
+                      peak.unattributed_bytes);
+  };
+  return parts(before) == parts(after) && std::ranges::all_of(lines, [](const LinePair& line) {
+           return line.bytes_before == line.bytes_after;
+         });
 }
 
 std::vector<std::string> Comparison::warnings() const {

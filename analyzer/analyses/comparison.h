@@ -15,6 +15,7 @@ struct LinePair {
   const Site* after = nullptr;
   uint64_t bytes_before = 0;
   uint64_t bytes_after = 0;
+  const Site* library_line = nullptr;  // Under it, in the later job that has the line.
 
   const Site* site() const { return after != nullptr ? after : before; }
 };
@@ -34,6 +35,8 @@ struct GpuPair {
   Side after;
   std::vector<LinePair> lines;  // The largest change first.
 
+  // Every part and every line holds the same.
+  bool is_equal() const;
   const Side& either() const { return after.use != nullptr ? after : before; }
 };
 

@@ -46,22 +46,52 @@ void add_keeper(Leak& leak, Code& code) {
   leak.is_certain |= leak.keeper && keeps_slices(*leak.keeper) && leak.bytes >= tuning::kLeakBytes;
 }
 
-std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
-                                     const ledger::Failures& failures) {
+const Census* census_at(const Process& process, const ledger::Failures& failures) {
   const std::vector<Census>& censuses = process.records->censuses;
   const auto census = std::ranges::find_if(censuses, [&](const Census& one) {
     return one.reason == Census::Reason::kOutOfMemory && one.time_ns >= failures.last.time_ns &&
            one.step == failures.last.step;
   });
-  if (census == censuses.end()) return std::nullopt;
+  return census != censuses.end() ? &*census : nullptr;
+}
+
+namespace {
+
+std::optional<Keeper> largest_if_idle(const Process& process, const ledger::Failures& failures) {
+  const Census* census = census_at(process, failures);
+  if (census == nullptr) return std::nullopt;
   std::optional<Keeper> keeper = keeper_in(*census, [&](const Census::Holding& holding) {
     return holding.device == failures.device ? holding.bytes : 0;
   });
   if (!keeper ||
       (keeper->kind != Keeper::Kind::kException && keeper->kind != Keeper::Kind::kGarbage))
     return std::nullopt;
-  add_storing_line(process, code, 0, *keeper);
   return keeper;
+}
+
+}  // namespace
+
+std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
+                                     const ledger::Failures& failures) {
+  std::optional<Keeper> keeper = largest_if_idle(process, failures);
+  if (keeper) add_storing_line(process, code, 0, *keeper);
+  return keeper;
+}
+
+std::unordered_map<uint32_t, uint64_t> idle_bytes_at(const Process& process,
+                                                     const ledger::Failures& failures) {
+  std::unordered_map<uint32_t, uint64_t> bytes;
+  const std::optional<Keeper> keeper = largest_if_idle(process, failures);
+  if (!keeper) return bytes;
+  std::vector<bool> is_under = {false};
+  for (const Census::Node& node : keeper->census->nodes) {
+    is_under.push_back(&node == keeper->steps.back() || is_under[node.parent]);
+    for (const Census::Holding& holding : node.holdings) {
+      if (is_under.back() && holding.device == failures.device)
+        bytes[holding.stack] += holding.bytes;
+    }
+  }
+  return bytes;
 }
 
 std::unordered_map<uint32_t, Role> roles_by_keeper(const Process& process) {

@@ -23,9 +23,15 @@ std::optional<Keeper> keeper_of(const Process& process, Code& code, const Kept& 
 // Results that are collected on purpose become a certain leak if they are slices.
 void add_keeper(Leak& leak, Code& code);
 
+// Null when none was taken there.
+const Census* census_at(const Process& process, const ledger::Failures& failures);
+
 // The largest keeper when a request failed, if no running code can be using what it has.
 std::optional<Keeper> idle_keeper_at(const Process& process, Code& code,
                                      const ledger::Failures& failures);
+// What that keeper has, by stack.
+std::unordered_map<uint32_t, uint64_t> idle_bytes_at(const Process& process,
+                                                     const ledger::Failures& failures);
 
 // Its tensors are slices of far larger ones.
 bool keeps_slices(const Keeper& keeper);

@@ -97,7 +97,7 @@ void count_holders(Oom& oom) {
 
 uint64_t driver_reserve(const Gpu& gpu) {
   return std::min(tuning::kDriverReserveBytes,
-                  to_count(static_cast<double>(gpu.total_bytes) * tuning::kDriverReserveShare));
+                  scaled(gpu.total_bytes, tuning::kDriverReserveShare));
 }
 
 std::vector<Oom> ooms_of(const Process& process) {

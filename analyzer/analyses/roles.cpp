@@ -32,7 +32,8 @@ std::unordered_map<uint32_t, uint64_t> blas_workspaces(const Process& process, u
   return bytes;
 }
 
-// Of most of a stack's tensors. All that autograd allocates is kGradients here.
+}  // namespace
+
 Role role_of(const Process& process, const StackTotals& totals) {
   const Blame& blame = process.stacks.blame(totals.stack);
   if (blame.purpose.role) return *blame.purpose.role;
@@ -48,9 +49,8 @@ Role role_of(const Process& process, const StackTotals& totals) {
   return totals.allocated.bytes / 2 > totals.max_bytes ? Role::kActivations : Role::kOther;
 }
 
-}  // namespace
-
 RoleBytes split_by_role(const Process& process, const Account& account) {
+  if (account.roles) return *account.roles;
   RoleBytes split = {};
   if (account.tensor_bytes == 0) return split;
   const auto part = [&](Role role) -> uint64_t& { return split[static_cast<size_t>(role)]; };

@@ -1,5 +1,7 @@
 #include "analyzer/analyses/steps.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <tuple>
@@ -54,6 +56,34 @@ std::optional<Loop> main_loop_of(const Process& process) {
   return Loop{main->stack, main->amount,
               Window{main->first, main->last}.nanoseconds() / (main->count - 1),
               main->detail != detail_of(Mark::kModelCall)};
+}
+
+Stage stage_of(const Process& process, const ledger::Request& request,
+               const ledger::Moment& moment) {
+  if (request.stack == 0) return {};
+  const bool has_gradients = (request.flags & kNoGradients) == 0;
+  Stage stage = {.phase = process.stacks.phase(request.stack)};
+  // Between a model's call and backward(), a job computes its loss.
+  if (stage.phase == Phase::kNone && request.awaits_backward && has_gradients)
+    stage.phase = Phase::kForward;
+  // The ledger begins a step at its backward(), and a job says that it has done one at its end.
+  const bool trains = stage.phase == Phase::kForward && request.awaits_backward;
+  const uint64_t step = process.state().job_marks_steps ? moment.step + 1
+                        : moment.step > 0               ? moment.step + (trains ? 1 : 0)
+                        : process.state().now.step > 0  ? std::min(moment.pass, 1U)
+                                                        : moment.pass;
+  if (step > 0 && stage.phase != Phase::kLoading) stage.step = step;
+  return stage;
+}
+
+std::string format_stage(const Stage& stage) {
+  const char* phase = name_of(stage.phase);
+  if (stage.step)
+    return fmt::format("in step {}{}{}", *stage.step, phase != nullptr ? ", " : "",
+                       phase != nullptr ? phase : "");
+  if (phase == nullptr) return {};
+  const bool is_verb = stage.phase == Phase::kLoading || stage.phase == Phase::kSaving;
+  return fmt::format("{} {}", is_verb ? "while" : "in", phase);
 }
 
 bool has_done_a_step(const Process& process) {

@@ -46,6 +46,17 @@ struct Loop {
 // unless its count is exact.
 std::optional<Loop> main_loop_of(const Process& process);
 
+// Where in its work a process made a request.
+struct Stage {
+  std::optional<uint64_t> step;  // From 1.
+  Phase phase = Phase::kNone;
+};
+
+Stage stage_of(const Process& process, const ledger::Request& request,
+               const ledger::Moment& moment);
+// "in step 3, forward", "while loading", or nothing.
+std::string format_stage(const Stage& stage);
+
 // Whether the process got through one step, or without any marks, into a loop.
 bool has_done_a_step(const Process& process);
 

@@ -74,6 +74,17 @@ inline constexpr double kDriverReserveShare = 1.0 / 16;
 // What a context is taken to need when there was no room to measure it.
 inline constexpr uint64_t kContextBytes = 300 * kMebibyte;
 
+// Remedies.
+
+// The allocator's cache wastes about this part of what comes and goes in a step.
+inline constexpr double kSlackShare = 0.1;
+// Batches of varying length differ by less. One that takes this many times the usual is an outlier.
+inline constexpr double kOutlierRatio = 2;
+// A job that needs its batch divided by more has something else wrong with it.
+inline constexpr uint64_t kMostDivisor = 64;
+// The bytes of a weight in four bits, with its scales and the layers that stay as they are.
+inline constexpr double kQuantizedBytes = 0.7;
+
 // Imbalance.
 
 // A GPU is as good as empty below this part.

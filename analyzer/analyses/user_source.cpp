@@ -64,7 +64,8 @@ std::optional<UserSource::Scope> UserSource::scope_at(const std::string& file,
 
 const Site* UserSource::line_of(const std::string& file, uint32_t line) const {
   const auto site_in = [&](const std::string& function) {
-    return code_.python_site(*process_.records, process_.stacks.pytorch(), file, line, function);
+    return code_.python_site(*process_.records, process_.stacks.installation(), file, line,
+                             function);
   };
   const Site* bare = site_in("");
   if (const auto known = on_stacks_.find({bare->file, line}); known != on_stacks_.end())

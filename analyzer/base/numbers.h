@@ -20,4 +20,8 @@ inline uint64_t to_count(double number) {
   return number > 0 ? static_cast<uint64_t>(number) : 0;
 }
 
+inline uint64_t scaled(uint64_t whole, double share) {
+  return to_count(static_cast<double>(whole) * share);
+}
+
 }  // namespace vramtrace

@@ -68,14 +68,20 @@ const Site* library_site(SiteSpan sites) {
 }
 
 // `inner` are the frames under the blamed one. A trainer's entry point says nothing, so of another
-// package take the innermost line; of PyTorch, the function that the user called.
+// package take the innermost line that does something; of PyTorch, the function that the user
+// called.
 const Site* via_site(SiteSpan inner) {
-  const auto in_package = std::ranges::find_if(
-      inner, [](const Site* site) { return site->is_python && site->owner == Owner::kPackage; });
-  if (in_package != inner.end()) return *in_package;
+  const Site* wrapper = nullptr;
+  for (const Site* site : inner) {
+    if (!site->is_python || site->owner != Owner::kPackage) continue;
+    if (!is_wrapper(*site)) return site;
+    if (wrapper == nullptr) wrapper = site;
+  }
+  if (wrapper != nullptr) return wrapper;
   const auto called = std::find_if(inner.rbegin(), inner.rend(), [](const Site* site) {
     if (!site->is_python) return site->line != 0 && site->owner == Owner::kPackage;
-    return site->owner == Owner::kPyTorch && !is_module_call(site) && !is_decorator(*site);
+    return site->owner == Owner::kPyTorch && !is_module_call(site) && !is_decorator(*site) &&
+           !is_inductors_file(site->file);
   });
   return called != inner.rend() ? *called : nullptr;
 }
@@ -136,13 +142,14 @@ const Blame& Stacks::blame(uint32_t stack) const {
 Blame Stacks::judge(uint32_t id) const {
   const trace::Stack& stack = records_->stacks[id];
   const Sites own = own_sites(stack);
-  Blame blame{.stack = id,
-              .basis = Basis::kOwnLine,
-              .site = user_site(own),
-              .api = api_of(records_->strings[stack.api], own),
-              .library = library_of(own),
-              .purpose = purpose_of(own, stack.backward != 0 || stack.autograd_node != 0, pytorch_),
-              .lines = {line_of_the_job(own), user_site(own, &Site::origin)}};
+  Blame blame{
+      .stack = id,
+      .basis = Basis::kOwnLine,
+      .site = user_site(own),
+      .api = api_of(records_->strings[stack.api], own),
+      .library = library_of(own),
+      .purpose = purpose_of(own, stack.backward != 0 || stack.autograd_node != 0, pytorch()),
+      .lines = {line_of_the_job(own), user_site(own, &Site::origin)}};
   add_model_call(own, blame);
   if (const uint32_t lender = stack.backward != 0 ? stack.backward : stack.thread_origin;
       blame.lines.first == nullptr) {
@@ -222,7 +229,7 @@ std::string Stacks::autograd_node(uint32_t stack) const {
 
 void Stacks::resolve_all() const {
   for (const auto& [id, frame] : records_->frames) {
-    if (!sites_by_frame_.contains(id)) code_->sites_of(*records_, pytorch_, frame);
+    if (!sites_by_frame_.contains(id)) code_->sites_of(*records_, installation_, frame);
   }
 }
 
@@ -230,7 +237,7 @@ Sites Stacks::path(uint32_t frame) const {
   Sites sites;
   for (; records_->frames.has(frame); frame = records_->frames[frame].caller) {
     Sites& known = sites_by_frame_[frame];
-    if (known.empty()) known = code_->sites_of(*records_, pytorch_, records_->frames[frame]);
+    if (known.empty()) known = code_->sites_of(*records_, installation_, records_->frames[frame]);
     sites.insert(sites.end(), known.begin(), known.end());
   }
   return sites;

@@ -29,6 +29,11 @@ struct Blame {
     return via != nullptr && via->owner == Owner::kPackage ? via : nullptr;
   }
 
+  // Likewise, unless it only passes a call on. Rows of memory go by this.
+  const Site* library_line() const {
+    return package_via() != nullptr && !is_wrapper(*via) ? via : nullptr;
+  }
+
   bool is_by_pytorch() const { return library == "PyTorch"; }
   bool is_by_nccl() const { return library == "NCCL"; }
 
@@ -53,9 +58,12 @@ struct Blame {
 class Stacks {
  public:
   Stacks(std::shared_ptr<const trace::Records> records, Code& code)
-      : records_(std::move(records)), code_(&code), pytorch_(*records_) {}
+      : records_(std::move(records)),
+        code_(&code),
+        installation_{PyTorch(*records_), own_packages_of(*records_, code.catalog())} {}
 
-  const PyTorch& pytorch() const { return pytorch_; }
+  const Installation& installation() const { return installation_; }
+  const PyTorch& pytorch() const { return installation_.pytorch; }
 
   const Blame& blame(uint32_t stack) const;
   const Site* site(uint32_t stack) const { return blame(stack).site; }
@@ -84,7 +92,7 @@ class Stacks {
 
   std::shared_ptr<const trace::Records> records_;
   Code* code_;
-  PyTorch pytorch_;
+  Installation installation_;
   mutable std::unordered_map<uint32_t, Sites> sites_by_frame_;
   mutable std::unordered_map<uint32_t, Blame> blames_;
 };

@@ -20,13 +20,25 @@ bool runs_command_line(const Identity& identity) {
 
 }  // namespace
 
-Sites Code::sites_of(const trace::Records& records, const PyTorch& pytorch,
+Sites Code::sites_of(const trace::Records& records, const Installation& installation,
                      const trace::Frame& frame) {
-  if (frame.is_python()) {
-    return {python_site(records, pytorch, records.strings[frame.file], frame.line,
-                        records.strings[frame.function])};
+  if (!frame.is_python()) return native_sites(records.modules[frame.module], frame.address);
+  const auto site_of = [&](const trace::Frame& python) {
+    return python_site(records, installation, records.strings[python.file], python.line,
+                       records.strings[python.function]);
+  };
+  // Every stack that passes through the line repeats these.
+  constexpr size_t kMostSourceFrames = 32;
+  Sites sites;
+  const auto compiled = records.compiled_lines.find({records.strings[frame.file], frame.line});
+  uint32_t at =
+      compiled != records.compiled_lines.end() ? records.stacks[compiled->second].python : 0;
+  for (; records.frames[at].is_python() && sites.size() < kMostSourceFrames;
+       at = records.frames[at].caller) {
+    sites.push_back(site_of(records.frames[at]));
   }
-  return native_sites(records.modules[frame.module], frame.address);
+  sites.push_back(site_of(frame));
+  return sites;
 }
 
 const Site* Code::site_near(const Site& neighbour, uint32_t line) {
@@ -37,11 +49,11 @@ const Site* Code::site_near(const Site& neighbour, uint32_t line) {
                  .source = catalog_.source_line(neighbour.file, line)});
 }
 
-const Site* Code::python_site(const trace::Records& records, const PyTorch& pytorch,
+const Site* Code::python_site(const trace::Records& records, const Installation& installation,
                               std::string file, uint32_t line, std::string function) {
   Site site{
       .file = std::move(file), .line = line, .function = std::move(function), .is_python = true};
-  const bool is_pytorch = pytorch.has_file(site.file);
+  const bool is_pytorch = installation.pytorch.has_file(site.file);
   // "<ipython-input-3-f00d>"
   if (site.file.starts_with("<ipython-input-"))
     site.cell_hash = site.file.substr(site.file.rfind('-'));
@@ -57,6 +69,8 @@ const Site* Code::python_site(const trace::Records& records, const PyTorch& pyto
   site.owner = is_pytorch
                    ? Owner::kPyTorch
                    : owner_of_python(site.file, site.source, runs_command_line(*records.identity));
+  if (site.owner == Owner::kPackage && installation.own_packages.contains(package_of(site.file)))
+    site.owner = Owner::kUser;
   return intern(std::move(site));
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/blame/own_packages.h"
 #include "analyzer/frameworks/pytorch.h"
 #include "analyzer/symbols/catalog.h"
 #include "analyzer/symbols/site.h"
@@ -13,17 +14,24 @@
 
 namespace vramtrace {
 
+// What decides, beside a file's name, whose code it is in one process.
+struct Installation {
+  PyTorch pytorch;
+  Packages own_packages;
+};
+
 class Code {
  public:
   // With any `user_globs`, the user's code is exactly what they match.
   explicit Code(std::vector<std::string> user_globs) : user_globs_(std::move(user_globs)) {}
 
-  // Innermost first: a native frame may hold inlined calls.
-  Sites sites_of(const trace::Records& records, const PyTorch& pytorch, const trace::Frame& frame);
+  // Innermost first: a native frame may hold inlined calls, and a compiled one its source's.
+  Sites sites_of(const trace::Records& records, const Installation& installation,
+                 const trace::Frame& frame);
 
   // `file` is as the job's interpreter names it.
-  const Site* python_site(const trace::Records& records, const PyTorch& pytorch, std::string file,
-                          uint32_t line, std::string function = {});
+  const Site* python_site(const trace::Records& records, const Installation& installation,
+                          std::string file, uint32_t line, std::string function = {});
 
   // Another line of the file of `neighbour`.
   const Site* site_near(const Site& neighbour, uint32_t line);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace vramtrace {
 
@@ -9,6 +10,7 @@ struct DiffOptions {
   std::string before;
   std::string after;
   bool json = false;
+  std::vector<std::string> user_code;
 };
 
 int diff_command(const DiffOptions& options);

@@ -106,6 +106,12 @@ struct Program {
   bool has_dashes = false;
 };
 
+void add_user_code(CLI::App* app, std::vector<std::string>& user_code) {
+  app->add_option("--user-code", user_code, "Blame only files that match; may be repeated")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
+}
+
 void add_run(Program& program) {
   const auto [app, options] = program.add<RunOptions>(
       "run", "Record a job and report on it: run [OPTIONS] -- COMMAND...",
@@ -123,6 +129,7 @@ void add_run(Program& program) {
   app->add_flag("--no-keepers", options->no_keepers,
                 "Never pause the job to find what keeps memory");
   app->add_flag("--no-report", options->no_report, "Only record");
+  add_user_code(app, options->user_code);
   program.take_command(app);
 }
 
@@ -141,12 +148,6 @@ void add_simulate(Program& program) {
   app->add_option("--kernel-time", options->kernel_time, "Busy time for each kernel (10us)")
       ->type_name("TIME");
   program.take_command(app);
-}
-
-void add_user_code(CLI::App* app, std::vector<std::string>& user_code) {
-  app->add_option("--user-code", user_code, "Blame only files that match; may be repeated")
-      ->type_name("GLOB")
-      ->allow_extra_args(false);
 }
 
 void add_judging(CLI::App* app, JudgingOptions& options, std::vector<std::string>& user_code) {
@@ -168,6 +169,7 @@ void add_diff(Program& program) {
   app->add_option("BEFORE", options->before, "A trace directory")->required();
   app->add_option("AFTER", options->after, "Another")->required();
   app->add_flag("--json", options->json, "Print JSON");
+  add_user_code(app, options->user_code);
 }
 
 void add_report(Program& program) {
@@ -175,6 +177,7 @@ void add_report(Program& program) {
       "report", "Say what a recorded job put on its GPUs, and what to change",
       "  vramtrace report trace\n"
       "  vramtrace report trace --at 90 --expect-gpus 1-3\n"
+      "  vramtrace report trace --at oom --by module --top 20\n"
       "  vramtrace report node1/trace node2/trace --json",
       report_command);
   app->add_option("TRACE", options->traces, "Trace directories; several are merged")->required();
@@ -188,7 +191,9 @@ void add_report(Program& program) {
                    : "";
       });
   app->add_option("--at", options->at, "The moment to account for (peak)")
-      ->type_name("peak|end|TIME");
+      ->type_name("peak|end|oom|TIME");
+  app->add_option("--by", options->by, "The rows of an account (line)")->type_name("line|module");
+  app->add_option("--top", options->top, "How many rows to show (5)")->type_name("N");
   add_judging(app, options->judging, options->user_code);
 }
 

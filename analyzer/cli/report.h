@@ -14,6 +14,8 @@ struct ReportOptions {
   bool json = false;
   std::optional<std::string> html;
   std::string at = "peak";
+  std::string by = "line";
+  std::optional<std::string> top;
   JudgingOptions judging;
   std::vector<std::string> user_code;
 };

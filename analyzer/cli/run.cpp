@@ -90,7 +90,7 @@ bool is_later_task() {
 // about to kill the first.
 void finish_trace(RunOptions options, const std::string& directory, const Ending& ending) {
   const int status = ending.status;
-  LoadOptions loading;
+  LoadOptions loading{.user_code = options.user_code};
   if (utsname system = {}; is_later_task() && uname(&system) == 0) {
     loading.host = system.nodename;
     options.no_report |= status == 0 || status > 128;

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "analyzer/cli/launch/launch.h"
 
@@ -16,6 +17,7 @@ struct RunOptions {
   std::optional<unsigned> simulated_gpus;
   bool no_keepers = false;
   bool no_report = false;
+  std::vector<std::string> user_code;
 };
 
 // Returns the job's status, whatever becomes of the report.

@@ -14,6 +14,7 @@
 #include "analyzer/analyses/analysis.h"
 #include "analyzer/base/groups.h"
 #include "analyzer/base/numbers.h"
+#include "analyzer/findings/oom/explanation.h"
 
 namespace vramtrace {
 
@@ -56,8 +57,9 @@ struct Finding {
   std::vector<std::string> details;  // Sentences of evidence.
   std::vector<std::string> sequel;   // In a group, what its other findings say: see grouping.h.
   std::string fix;
-  std::string cause;                      // For the kinds that have one.
-  std::map<std::string, double> figures;  // The numbers in those sentences, for scripts.
+  std::optional<Explanation> explanation;  // Of an `oom`.
+  std::string cause;                       // For the kinds that have one.
+  std::map<std::string, double> figures;   // The numbers in those sentences, for scripts.
 };
 
 using Findings = std::vector<Finding>;

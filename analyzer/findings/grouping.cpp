@@ -38,7 +38,8 @@ bool is_root_of(const Finding& failure, const Finding& finding) {
   lines.push_back(finding.blame.site);
   Sites takers = failure.other_sites;
   takers.push_back(failure.blame.site);
-  return finding.kind == "growth" && failure.cause != "too-large" && share_any(lines, takers);
+  return finding.kind == "growth" && !is_any(failure.cause, {"too-large", "fragmentation"}) &&
+         share_any(lines, takers);
 }
 
 bool is_part_of(const Finding& failure, const Finding& finding) {
@@ -108,9 +109,14 @@ Finding tell(const Finding& failure, const std::vector<const Finding*>& parts) {
     group.sequel.push_back(fmt::format("--json has {} more.", count - kMostPartsTold));
   }
   const auto spare = std::ranges::find(parts, "imbalance", &Finding::kind);
-  if (!roots.empty()) {
-    roots.resize(std::min(roots.size(), kMostPartsTold));
-    group.fix = fix_of_roots(std::move(roots));
+  roots.resize(std::min(roots.size(), kMostPartsTold));
+  std::vector<Advice> remedies =
+      failure.explanation ? failure.explanation->remedies : std::vector<Advice>();
+  if (has_leak && !remedies.empty() && remedies.front().name == "free-stale") {
+    remedies.front().text = fix_of_roots(std::move(roots));
+    group.fix = format_remedies(remedies);
+  } else if (!roots.empty()) {
+    group.fix += ". Also, " + fix_of_roots(std::move(roots));
   } else if (spare != parts.end()) {
     group.fix += "; or " + (*spare)->fix;
   }

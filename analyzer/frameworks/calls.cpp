@@ -12,7 +12,12 @@ namespace {
 struct CallRow {
   Call call;
   std::string_view file;      // A part of the path.
-  std::string_view function;  // Any, when it is empty.
+  std::string_view function;  // Any, when it is empty. A last * stands for the rest of a name.
+
+  bool has_function(std::string_view name) const {
+    if (function.ends_with('*')) return name.starts_with(function.substr(0, function.size() - 1));
+    return function.empty() || function == name;
+  }
 };
 
 constexpr CallRow kCalls[] = {
@@ -23,7 +28,17 @@ constexpr CallRow kCalls[] = {
     {Call::kLoad, "/torch/serialization.py", "load"},
     {Call::kLoad, "/torch/jit/_serialization.py", "load"},
     {Call::kLoad, "/torch/storage.py", "_load_from_bytes"},
+    {Call::kStateLoad, "/torch/serialization.py", "load"},
+    {Call::kStateLoad, "/safetensors/torch.py", "load_file"},
+    {Call::kMove, "/torch/nn/modules/module.py", "_apply"},
     {Call::kOptimizerSetUp, "/torch/optim/", "_init_group"},
+    {Call::kOptimizerOnAllTensors, "/torch/optim/", "_multi_tensor_*"},
+    {Call::kCheckpointing, "/torch/utils/checkpoint.py"},
+    {Call::kCustomFunction, "/torch/autograd/function.py", "apply"},
+    {Call::kSharding, "/torch/distributed/fsdp/"},
+    {Call::kSharding, "/deepspeed/runtime/"},
+    {Call::kTrainingLoop, "/transformers/trainer.py", "training_step"},
+    {Call::kTrainingLoop, "/loops/training_epoch_loop.py"},
     {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "barrier"},
     {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "init_process_group"},
     {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "all_gather_object"},
@@ -59,8 +74,7 @@ bool is_call(const Site& site, Call call) {
     return call == Call::kConvolutionTrial && contains(site.function, "cudnn_convolution");
   }
   return std::ranges::any_of(kCalls, [&](const CallRow& row) {
-    return row.call == call && (row.function.empty() || row.function == site.function) &&
-           contains(site.file, row.file);
+    return row.call == call && row.has_function(site.function) && contains(site.file, row.file);
   });
 }
 
@@ -102,6 +116,11 @@ const char* release_call_for(Memory memory, std::string_view api) {
 
 bool is_decorator(const Site& site) {
   return is_any(site.function, {"inner", "wrapper", "decorate_context", "_fn"});
+}
+
+bool is_wrapper(const Site& site) {
+  return is_decorator(site) ||
+         (contains(site.source, "*args") && contains(site.source, "**kwargs"));
 }
 
 }  // namespace vramtrace

@@ -11,8 +11,15 @@ namespace vramtrace {
 enum class Call {
   kModel,  // The call of a torch.nn.Module.
   kDataParallel,
-  kLoad,  // Of a checkpoint, onto the GPUs that it came from.
+  kLoad,       // Of a checkpoint, onto the GPUs that it came from.
+  kStateLoad,  // Likewise, or onto the GPU that the caller names.
+  kMove,       // Of a model, to another device or dtype.
   kOptimizerSetUp,
+  kOptimizerOnAllTensors,  // With foreach=True, the default on a GPU.
+  kCheckpointing,
+  kCustomFunction,  // It runs with gradients off, and saves tensors all the same.
+  kSharding,
+  kTrainingLoop,  // Of a library's.
   kCollectiveOnCurrentDevice,
   kSetDevice,
   kDeviceScope,
@@ -47,5 +54,8 @@ const char* release_call_for(Memory memory, std::string_view api);
 
 // A pure decorator of PyTorch's, which says nothing of what was called.
 bool is_decorator(const Site& site);
+
+// A line of any library's that passes its own call on, and says nothing of what memory is for.
+bool is_wrapper(const Site& site);
 
 }  // namespace vramtrace

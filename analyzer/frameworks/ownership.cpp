@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "analyzer/base/strings.h"
+#include "proto/tensors.h"
 
 namespace vramtrace {
 
@@ -51,12 +52,6 @@ std::optional<std::string_view> within_standard_library(std::string_view path) {
   return std::nullopt;
 }
 
-bool is_console_script(std::string_view file, std::string_view source) {
-  const std::string_view name = file_name(file);
-  if (!file.substr(0, file.size() - name.size()).ends_with("/bin/")) return false;
-  return source.empty() ? !name.ends_with(".py") : source.starts_with("sys.exit(");
-}
-
 bool is_in_system_folder(std::string_view path) {
   return starts_with_any(path, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/lib/",
                                 "/usr/local/lib64/", "/nix/store/", "/cvmfs/", "/opt/rh/"});
@@ -90,14 +85,43 @@ Owner owner_of_python(std::string_view file, std::string_view source, bool from_
     const bool typed = starts_with_any(file, {"<stdin>", "<ipython-input-", "<python-input-"});
     return typed || (from_command_line && file == "<string>") ? Owner::kUser : Owner::kSystem;
   }
+  if (is_inductors_file(file) || contains_any(file, {"/torchinductor_", "/torch_compile_cache/"}))
+    return Owner::kPyTorch;
   if (const auto inside = within_packages(file)) {
     return starts_with_any(*inside, {"torch/", "functorch/"}) ? Owner::kPyTorch : Owner::kPackage;
   }
-  if (contains_any(file, {"/torchinductor_", "/torch_compile_cache/"})) return Owner::kPyTorch;
   if (contains_any(file, {"/modules/transformers_modules/", "/torch/hub/"})) return Owner::kPackage;
   const bool is_system = within_standard_library(file) || is_console_script(file, source) ||
                          contains_any(file, {"/debugpy/", "/pydev/", "/pydevd/"});
   return is_system ? Owner::kSystem : Owner::kUser;
+}
+
+bool is_console_script(std::string_view file, std::string_view source) {
+  const std::string_view name = file_name(file);
+  if (!file.substr(0, file.size() - name.size()).ends_with("/bin/")) return false;
+  return source.empty() ? !name.ends_with(".py") : source.starts_with("sys.exit(");
+}
+
+std::string_view package_of(std::string_view file) {
+  const std::string_view inside = within_packages(file).value_or("");
+  return inside.substr(0, inside.find_first_of("/."));
+}
+
+bool is_launcher(std::string_view package) {
+  return is_any(
+      package,
+      {// They start ranks and workers.
+       "torch", "accelerate", "deepspeed", "lightning", "lightning_fabric", "pytorch_lightning",
+       "horovod", "mpi4py", "ray", "submitit", "torchx", "hydra", "hydra_plugins", "joblib", "dask",
+       "distributed", "celery", "billiard", "composer", "colossalai", "multiprocess", "cloudpickle",
+       // They run tests.
+       "pytest", "_pytest", "xdist", "execnet", "nose", "nose2", "tox", "nox", "coverage", "absl",
+       // They run notebooks, scripts and applications.
+       "IPython", "ipykernel", "ipykernel_launcher", "jupyter_core", "papermill", "marimo",
+       "google", "streamlit", "gradio", "uvicorn", "gunicorn", "hypercorn", "flask", "fastapi",
+       "fire", "typer", "debugpy", "ipdb", "pudb", "memray", "scalene", "pyinstrument", "viztracer",
+       "kernprof", "line_profiler", "wandb", "mlflow", "clearml", "kedro", "luigi", "snakemake",
+       "airflow"});
 }
 
 Owner owner_of_library(std::string_view path) {

@@ -11,6 +11,12 @@ namespace vramtrace {
 
 // `from_command_line`: the user gave the program with `python -c`, so "<string>" is theirs.
 Owner owner_of_python(std::string_view file, std::string_view source, bool from_command_line);
+// As pip writes one. `source` is the line of it that runs, or empty when that is unknown.
+bool is_console_script(std::string_view file, std::string_view source);
+// The top-level package or module of an installed file, and else nothing.
+std::string_view package_of(std::string_view file);
+// Whether the package is started in order to run somebody else's code.
+bool is_launcher(std::string_view package);
 Owner owner_of_library(std::string_view path);
 // For a frame inside one of the user's binaries. `file` is empty without debug information.
 Owner owner_of_native(std::string_view file, std::string_view function);

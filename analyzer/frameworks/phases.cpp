@@ -1,6 +1,7 @@
 #include "analyzer/frameworks/phases.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <string_view>
 
@@ -114,6 +115,12 @@ Purpose purpose_by_frames(const Sites& sites, const PyTorch& pytorch) {
 }
 
 }  // namespace
+
+const char* name_of(Phase phase) {
+  static constexpr std::array<const char*, 7> kNames = {
+      nullptr, "loading", "forward", "backward", "optimizer", "saving", "capture"};
+  return kNames.at(static_cast<size_t>(phase));
+}
 
 Purpose purpose_of(const Sites& sites, bool in_backward, const PyTorch& pytorch) {
   Purpose purpose = purpose_by_frames(sites, pytorch);

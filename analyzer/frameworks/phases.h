@@ -2,6 +2,7 @@
 // name that the user chose can change it.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "analyzer/frameworks/pytorch.h"
@@ -11,8 +12,17 @@ namespace vramtrace {
 
 enum class Phase { kNone, kLoading, kForward, kBackward, kOptimizer, kSaving, kCapture };
 
+// "forward". Null for kNone.
+const char* name_of(Phase phase);
+
 // What a tensor is for. Activations include the batch, and their own gradients.
 enum class Role { kParameters, kGradients, kOptimizerState, kActivations, kWorkspaces, kOther };
+
+// As JSON keys, in the order of Role.
+inline constexpr std::array kRoleNames = {"parameters",  "gradients",  "optimizer_state",
+                                          "activations", "workspaces", "other"};
+inline constexpr size_t kRoles = kRoleNames.size();
+using RoleBytes = std::array<uint64_t, kRoles>;
 
 struct Purpose {
   bool is_weights() const { return phase == Phase::kLoading && role == Role::kParameters; }

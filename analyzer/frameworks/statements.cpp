@@ -32,6 +32,10 @@ bool creates_graph(std::string_view line) {
          !contains(line, "create_graph=False");
 }
 
+bool takes_gradients(std::string_view line) {
+  return contains_any(line, {"backward(", "autograd.grad(", " grad(", "func.grad", "optim."});
+}
+
 bool makes_parameter(std::string_view line) {
   return contains(line.substr(0, line.find('#')), "Parameter(");
 }

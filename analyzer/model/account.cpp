@@ -5,6 +5,25 @@
 
 namespace vramtrace {
 
+namespace {
+
+Account account_of(const ledger::Balance& balance, const std::vector<ledger::Holding>& holdings,
+                   const ledger::State& state, const Stacks& stacks) {
+  std::vector<ledger::Holding> blocks;
+  std::vector<ledger::Holding> caches;
+  for (const ledger::Holding& holding : holdings)
+    (state.stacks[holding.totals].memory == Memory::kCache ? caches : blocks).push_back(holding);
+  return {.tensor_bytes = balance.tensor,
+          .cached_bytes = balance.idle(),
+          .direct_bytes = balance.direct + balance.pooled,
+          .context_bytes = balance.context,
+          .unattributed_bytes = balance.unattributed,
+          .lines = group_by_line(blocks, state, stacks),
+          .cache_lines = group_by_line(caches, state, stacks)};
+}
+
+}  // namespace
+
 std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings,
                                        const ledger::State& state, const Stacks& stacks) {
   std::vector<ledger::Holding> sorted(holdings.begin(), holdings.end());
@@ -14,7 +33,7 @@ std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings
   for (const ledger::Holding& holding : sorted) {
     const Blame& blame = stacks.blame(state.stacks[holding.totals].stack);
     const auto [place, is_new] =
-        places.try_emplace({blame.site, blame.package_via()}, lines.size());
+        places.try_emplace({blame.site, blame.library_line()}, lines.size());
     if (is_new) lines.push_back({&blame});
     AccountLine& line = lines[place->second];
     line.bytes += holding.amount.bytes;
@@ -23,7 +42,13 @@ std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings
     if (!blame.library.empty() && state.stacks[holding.totals].memory != Memory::kTensor) {
       line.bytes_by_library[blame.library] += holding.amount.bytes;
     }
+    if (const std::string node = stacks.autograd_node(blame.stack); !node.empty())
+      line.bytes_by_node[node] += holding.amount.bytes;
   }
+  std::map<const Site*, size_t> rows;
+  for (const AccountLine& line : lines) ++rows[line.blame->site];
+  for (AccountLine& line : lines)
+    line.shows_library = rows[line.blame->site] > 1 && line.blame->library_line() != nullptr;
   std::ranges::stable_sort(lines, std::greater(), &AccountLine::bytes);
   return lines;
 }
@@ -52,30 +77,70 @@ Account make_account(const Ledger& ledger, uint16_t device, When when, const Sta
   const ledger::State& state = ledger.state();
   const bool at_peak = when == When::kPeak;
   const bool at_end = when == When::kEnd;
+  const auto amount_of = [&](const auto& totals) {
+    if (totals.device != device) return ledger::Amount();
+    return at_peak ? ledger.at_peak(totals) : at_end ? ledger.at_end(totals) : totals.live;
+  };
   std::vector<ledger::Holding> holdings;
-  std::vector<ledger::Holding> caches;
   for (uint32_t index = 0; index < state.stacks.size(); ++index) {
-    const ledger::StackTotals& totals = state.stacks[index];
-    if (totals.device != device) continue;
-    const ledger::Amount amount = at_peak  ? ledger.at_peak(totals)
-                                  : at_end ? ledger.at_end(totals)
-                                           : totals.live;
-    if (amount.blocks == 0) continue;
-    (totals.memory == Memory::kCache ? caches : holdings).push_back({index, amount});
+    const ledger::Amount amount = amount_of(state.stacks[index]);
+    if (amount.blocks > 0) holdings.push_back({index, amount});
   }
-  const ledger::Balance& balance = at_peak  ? state.devices[device].peak
-                                   : at_end ? ledger.end_balance(device)
-                                            : state.devices[device].now;
-  return {.when = when,
-          .time_ns = at_peak ? state.devices[device].peak_moment.time_ns
-                             : state.shutdown_ns.value_or(state.now.time_ns),
-          .tensor_bytes = balance.tensor,
-          .cached_bytes = balance.idle(),
-          .direct_bytes = balance.direct + balance.pooled,
-          .context_bytes = balance.context,
-          .unattributed_bytes = balance.unattributed,
-          .lines = group_by_line(holdings, state, stacks),
-          .cache_lines = group_by_line(caches, state, stacks)};
+  const ledger::Device& seen = state.devices[device];
+  Account account = account_of(at_peak  ? seen.peak
+                               : at_end ? ledger.end_balance(device)
+                                        : seen.now,
+                               holdings, state, stacks);
+  account.when = when;
+  account.time_ns =
+      at_peak ? seen.peak_moment.time_ns : state.shutdown_ns.value_or(state.now.time_ns);
+  for (const ledger::LayerTotals& totals : state.layers) {
+    const ledger::Amount amount = amount_of(totals);
+    if (amount.blocks > 0) account.layers.push_back({totals.layer, amount});
+  }
+  if (at_peak) {
+    account.request = seen.peak_request;
+    account.moment = seen.peak_moment;
+  }
+  return account;
+}
+
+Account make_account(const ledger::State& state, const ledger::Failures& failures,
+                     const Stacks& stacks) {
+  std::map<uint32_t, ledger::Amount> amounts;
+  std::vector<LayerHolding> layers;
+  for (const ledger::BlockGroup& group : groups_at(state, failures)) {
+    ledger::Amount& sum = amounts[group.totals];
+    sum = {sum.bytes + group.amount.bytes, sum.blocks + group.amount.blocks};
+    layers.push_back({group.layer, group.amount});
+  }
+  for (const auto& [totals, amount] : failures.snapshot.holdings) amounts[totals] = amount;
+  std::vector<ledger::Holding> holdings;
+  holdings.reserve(amounts.size());
+  for (const auto& [totals, amount] : amounts) holdings.push_back({totals, amount});
+  Account account = account_of(failures.balance, holdings, state, stacks);
+  account.when = When::kFailure;
+  account.time_ns = failures.last.time_ns;
+  account.layers = std::move(layers);
+  account.request = failures.details;
+  account.request.stack = failures.stack;
+  account.moment = failures.last;
+  return account;
+}
+
+std::vector<ledger::BlockGroup> groups_at(const ledger::State& state,
+                                          const ledger::Failures& failures) {
+  if (!failures.snapshot.groups.empty()) return failures.snapshot.groups;
+  std::vector<ledger::BlockGroup> groups;
+  for (const auto& [index, amount] : failures.snapshot.holdings) {
+    const ledger::StackTotals& totals = state.stacks[index];
+    if (totals.memory == Memory::kCache) continue;
+    groups.push_back({.totals = index,
+                      .flags = static_cast<uint16_t>(totals.flags),
+                      .amount = amount,
+                      .birth = failures.last});
+  }
+  return groups;
 }
 
 }  // namespace vramtrace

@@ -159,8 +159,9 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
     trace::ProcessTrace trace = trace::read_process(folders[index], own);
     memory.allow_for(trace.stored_bytes);
     job.code->catalog().add_start_time(trace.records.identity->start_unix_ns);
-    job.processes[index] =
-        std::make_unique<Process>(std::move(trace), *job.code, reading.snapshot_unix_ns);
+    auto process = std::make_unique<Process>(std::move(trace), *job.code, reading.snapshot_unix_ns);
+    if (options.complete) options.complete(*process);
+    job.processes[index] = std::move(process);
   });
   sort_and_drop_copies(job.processes);
   if (job.processes.empty()) throw std::runtime_error(errors.front());

@@ -16,7 +16,9 @@ namespace vramtrace {
 struct LoadOptions {
   std::vector<std::string> user_code;  // Globs.
   std::optional<uint64_t> at_ns;       // Since the job's start: fills GpuUse::at.
-  bool newest_only = false;            // See trace::ReadOptions.
+  // Sees each process before it becomes constant, on any thread.
+  std::function<void(Process&)> complete;
+  bool newest_only = false;  // See trace::ReadOptions.
   // Sees the share that has been read, from 0 to 1, on any thread.
   std::function<void(double)> on_progress;
   std::string host;  // When set, only the processes of that host.

@@ -34,7 +34,7 @@ struct GpuUse {
   HighestTotal highest;  // What reports call the peak.
   Account peak;          // At the most live bytes.
   Account end;
-  std::optional<Account> at;  // At the time given with --at.
+  std::optional<Account> at;  // At the time or the failure that --at names.
 };
 
 // An empty one when its record was lost.

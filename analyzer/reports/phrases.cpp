@@ -56,6 +56,21 @@ std::string route_of(const Blame& blame) {
   return route;
 }
 
+std::string request_sentence(const Finding& finding) {
+  const std::string request =
+      finding.explanation ? format_request(finding.explanation->request) : "";
+  return request.empty() ? "" : fmt::format("The request was for {}.", request);
+}
+
+std::vector<HeldRow> rows_worth_showing(const Explanation& explanation) {
+  constexpr uint64_t kSmallestPart = 200;
+  std::vector<HeldRow> rows = explanation.held;
+  uint64_t whole = 0;
+  for (const HeldRow& row : rows) whole += row.bytes;
+  std::erase_if(rows, [&](const HeldRow& row) { return row.bytes < whole / kSmallestPart; });
+  return rows;
+}
+
 std::string caveat_of(const Blame& blame) {
   switch (blame.basis) {
     case Blame::Basis::kBackward:

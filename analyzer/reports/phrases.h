@@ -18,6 +18,10 @@ std::string describe_failure(const Job& job, const JobFailure& failure);
 std::string headline(const Report& report);
 // "torch/serialization.py:707 > cudaSetDevice"; empty when the line made the call itself.
 std::string route_of(const Blame& blame);
+// "It was float32[4, 2048] from `to`, in lm_head (Linear).", for a finding that has a request.
+std::string request_sentence(const Finding& finding);
+// Without the scraps, which only the JSON has.
+std::vector<HeldRow> rows_worth_showing(const Explanation& explanation);
 // A sentence on how the line was found; empty when that is plain.
 std::string caveat_of(const Blame& blame);
 

@@ -10,12 +10,12 @@
 namespace vramtrace {
 
 struct Report {
-  // Which account is shown. For kTime it is GpuUse::at.
-  enum class Moment { kPeak, kEnd, kTime };
+  // Which account is shown. For the last two it is GpuUse::at.
+  enum class Moment { kPeak, kEnd, kTime, kFailure };
 
-  // Null when the events at that time were lost.
+  // Null when the events at that time were lost, or the GPU did not run out.
   const Account* account_of(const GpuUse& use) const {
-    if (moment == Moment::kTime) return use.at ? &*use.at : nullptr;
+    if (moment >= Moment::kTime) return use.at ? &*use.at : nullptr;
     return moment == Moment::kPeak ? &use.peak : &use.end;
   }
   // The findings as people are shown them.
@@ -25,6 +25,8 @@ struct Report {
   Findings findings;
   Moment moment = Moment::kPeak;
   size_t suppressed = 0;  // Findings that are left out.
+  bool is_by_module = false;
+  std::optional<size_t> rows;  // Of an account, in the text.
 };
 
 std::string render_text(const Report& report, const Terminal& terminal = {});

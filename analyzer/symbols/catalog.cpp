@@ -114,7 +114,7 @@ Catalog::Source& Catalog::open(const std::string& path) {
              printable(source.lines[line.first - 1]) == line.second;
     });
     if (is_newer || !agrees) source.lines.clear();
-  } else if (is_newer) {
+  } else if (is_newer && !is_inductors_file(path)) {
     warnings_.insert(path + " changed after the job started: the lines quoted may have moved");
   }
   return source;

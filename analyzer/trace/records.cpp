@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "analyzer/base/strings.h"
 #include "proto/format.h"
@@ -106,6 +107,9 @@ void add_census(Records& records, const pb::Census& message) {
                             node.closes_cycle(), convert(node.holdings()), node.items()});
     records.weight += sizeof(Census::Node) + node.holdings_size() * sizeof(Census::Holding);
   }
+  for (const pb::Census::Optimizer& one : message.optimizers())
+    census.optimizers.push_back({printable(one.type()), one.uses_foreach()});
+  records.weight += census.optimizers.size() * sizeof(Census::Optimizer);
   records.weight += census.not_found.size() * sizeof(Census::Holding);
   records.censuses.push_back(std::move(census));
 }
@@ -202,6 +206,26 @@ void add_record(Records& records, const pb::Record& record) {
     case pb::Record::kCensus:
       add_census(records, record.census());
       break;
+    case pb::Record::kShape: {
+      const auto& sizes = record.shape().sizes();
+      if (std::cmp_greater(sizes.size(), Shape::kMostSizes))
+        throw std::runtime_error("a shape has too many sizes");
+      records.shapes.define(record.shape().id(),
+                            {record.shape().dtype(), {sizes.begin(), sizes.end()}});
+      break;
+    }
+    case pb::Record::kLayer: {
+      const pb::Layer& layer = record.layer();
+      records.layers.replace(layer.id(),
+                             {printable(layer.type()), layer.parent(), printable(layer.name()),
+                              layer.place(), layer.weight_bytes(), layer.outputs()});
+      break;
+    }
+    case pb::Record::kCompiledLine: {
+      const pb::CompiledLine& line = record.compiled_line();
+      records.compiled_lines[{printable(line.file()), line.line()}] = line.stack();
+      break;
+    }
     case pb::Record::KIND_NOT_SET:  // A kind from a later release of the same format.
       break;
   }

@@ -15,6 +15,7 @@
 
 #include "proto/census.h"
 #include "proto/identity.h"
+#include "proto/tensors.h"
 
 namespace vramtrace::trace {
 
@@ -122,6 +123,9 @@ class Table {
   void define(uint32_t id, Value value) {
     if (id != 0) values_.emplace(id, std::move(value));
   }
+  void replace(uint32_t id, Value value) {
+    if (id != 0) values_[id] = std::move(value);
+  }
   auto begin() const { return values_.begin(); }
   auto end() const { return values_.end(); }
 
@@ -145,6 +149,10 @@ struct Records {
   Table<Frame> frames;
   Table<Stack> stacks;
   Table<Failure> failures;
+  Table<Shape> shapes;
+  Table<Layer> layers;  // Their parents may form a cycle.
+  // By a generated file and a line of it, the stack of the source.
+  std::map<std::pair<std::string, uint32_t>, uint32_t> compiled_lines;
   std::map<std::string, Cell> cells;  // By the file name that frames give.
   std::vector<Init> inits;
   std::vector<Context> contexts;

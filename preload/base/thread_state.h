@@ -27,6 +27,13 @@ struct ThreadScratch {
   ledger::FlatMap<Binding> bindings;
 };
 
+// The tensor for which PyTorch is about to ask its allocator.
+struct NewTensor {
+  const int64_t* sizes = nullptr;
+  uint8_t dimensions = 0;
+  uint8_t dtype = 0;  // See proto/tensors.h.
+};
+
 struct ThreadState {
   bool in_recorder = false;  // Hooks reached from here on only forward.
   bool in_driver = false;    // Inside a driver call that a hook has already seen.
@@ -35,14 +42,19 @@ struct ThreadState {
   bool driver_saw_memory_call = false;  // During the current runtime call.
   bool ran_out = false;                 // PyTorch is about to raise its out-of-memory error.
   uint8_t fork_gate_depth = 0;
-  uint8_t model_flags = 0;  // Of `model_call`.
+  bool in_autocast = false;  // Autocast is converting a tensor.
+  uint16_t model_flags = 0;  // Of the last `model_call`.
   uint32_t id = 0;
   const char* api = nullptr;  // The outermost hooked function.
 
   StackId origin = 0;
   StackId backward = 0;
   const char* autograd_node = nullptr;
+  const void* node = nullptr;  // The object whose type that is.
   const char* operator_name = nullptr;
+  NewTensor new_tensor;
+  const void* converted =
+      nullptr;                // The TensorImpl that is being copied to another dtype or device.
   StackId model_call = 0;     // From the call of an outermost model until its first tensor.
   uint64_t run_delay_ns = 0;  // The time that it had waited for a processor, at its last gap.
   StackId module_load = 0;    // Set by CUPTI, until the memory that the module took is sampled.

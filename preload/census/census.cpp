@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <span>
 #include <tuple>
 
@@ -167,6 +168,28 @@ class Folder {
   std::map<Object, std::string> files_;
 };
 
+Census::Optimizer read_optimizer(Heap& heap, Object optimizer) {
+  Object defaults = heap.attribute(optimizer, "defaults");
+  if (defaults != 0 && !has_flag(defaults, kIsDict)) defaults = 0;
+  const Object foreach = heap.item(defaults, "foreach");
+  return {Heap::class_name(optimizer), foreach != 0 && foreach != heap.python.false_object &&
+                                           heap.item(defaults, "fused") != heap.python.true_object};
+}
+
+std::vector<Census::Optimizer> optimizers_among(Heap& heap, const std::deque<Visit>& visits) {
+  // A job keeps its optimizer near a variable, and the search begins at those.
+  constexpr size_t kFirstVisits = 200'000;
+  constexpr size_t kMostOptimizers = 8;
+  std::vector<Census::Optimizer> optimizers;
+  for (const Visit& visit : visits | std::views::take(kFirstVisits)) {
+    if (visit.kind == Kind::kObject && visit.address != 0 && optimizers.size() < kMostOptimizers &&
+        heap.class_of(visit.address).sort == Census::Sort::kOptimizer) {
+      optimizers.push_back(read_optimizer(heap, visit.address));
+    }
+  }
+  return optimizers;
+}
+
 void drop_below(Census& census, uint64_t least_bytes) {
   const auto is_small = [&](const Census::Holding& holding) { return holding.bytes < least_bytes; };
   std::erase_if(census.not_found, is_small);
@@ -208,6 +231,7 @@ Census take_census(const Python& python, Blocks& blocks, uint64_t deadline) {
     const uint32_t node = folder.node_of(block.finder);
     add_block(node != 0 ? census.nodes[node - 1].holdings : census.not_found, block);
   });
+  census.optimizers = optimizers_among(heap, walk.visits());
   write_storing_cells(heap, census, after(95));
   return census;
 }

@@ -64,16 +64,6 @@ const char* Heap::class_name(Object object) {
   return python::class_of(reinterpret_cast<const void*>(object));
 }
 
-std::string_view Heap::ascii(Object string) const {
-  if (string == 0 || type_of(string) != python.string_type ||
-      (field<uint8_t>(string, python::kStringState) & python::kCompactAscii) !=
-          python::kCompactAscii) {
-    return {};
-  }
-  return {reinterpret_cast<const char*>(string + python.ascii_data),
-          field<size_t>(string, python::kStringLength)};
-}
-
 std::string Heap::text(Object string) const {
   if (string == 0 || type_of(string) != python.string_type) return {};
   return python::read_string(python, reinterpret_cast<const void*>(string));

@@ -42,8 +42,7 @@ class Heap {
 
   const Class& class_of(Object object);
   static const char* class_name(Object object);
-  // Empty unless it is a plain ASCII str.
-  std::string_view ascii(Object string) const;
+  std::string_view ascii(Object string) const { return python.ascii(string); }
   // Empty unless it is a plain str.
   std::string text(Object string) const;
   std::span<const Object> items_of(Object tuple) const;

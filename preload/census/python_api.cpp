@@ -50,6 +50,8 @@ std::unique_ptr<Python> load(const python::Layout& layout) {
   get(found->cell_type, "PyCell_Type");
   get(found->frame_type, "PyFrame_Type");
   get(found->module_type, "PyModule_Type");
+  get(found->false_object, "_Py_FalseStruct");
+  get(found->true_object, "_Py_TrueStruct");
   // A build with other options, or a patch release, may have moved what the tables say.
   Object tuple_type = 0;
   get(tuple_type, "PyTuple_Type");
@@ -60,6 +62,16 @@ std::unique_ptr<Python> load(const python::Layout& layout) {
 }
 
 }  // namespace
+
+std::string_view Python::ascii(Object string) const {
+  if (string == 0 || type_of(string) != string_type ||
+      (field<uint8_t>(string, python::kStringState) & python::kCompactAscii) !=
+          python::kCompactAscii) {
+    return {};
+  }
+  return {reinterpret_cast<const char*>(string + ascii_data),
+          field<size_t>(string, python::kStringLength)};
+}
 
 const Python* Python::find() {
   const python::Layout* layout = python::layout();

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 #include "preload/stacks/python_layout.h"
 
@@ -103,6 +104,9 @@ struct Python : python::Layout, HeapLayout {
 
   bool has_gil() const { return own_thread() != 0 && running_thread() == own_thread(); }
 
+  // Empty unless it is a plain ASCII str.
+  std::string_view ascii(Object string) const;
+
   // These run no Python code and make no object.
   int (*next_item)(Object dict, ssize_t* position, Object* key, Object* value);
   Object (*modules)();
@@ -130,6 +134,8 @@ struct Python : python::Layout, HeapLayout {
   Object cell_type;
   Object frame_type;
   Object module_type;
+  Object false_object;
+  Object true_object;
 };
 
 }  // namespace vramtrace::preload::census

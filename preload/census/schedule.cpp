@@ -20,6 +20,8 @@
 #include "preload/base/safe_memory.h"
 #include "preload/base/waiting.h"
 #include "preload/census/census.h"
+#include "preload/census/compiled_lines.h"
+#include "preload/census/model_trees.h"
 #include "preload/census/suspects.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/stacks/python_stack.h"
@@ -69,12 +71,23 @@ class Schedule {
     return written_ != written;
   }
 
+  uint16_t read_model(Object model) {
+    if (!is_usable() || !python_.has_gil()) return 0;
+    trees_.note_call(model);
+    return trees_.is_in_eval_mode(model) ? kEvaluation : 0;
+  }
+
+  void ask_for_source(const std::string& file, uint32_t line) {
+    if (compiled_lines_.ask(file, line)) queue_call();
+  }
+
   void note_failure() { has_unsearched_failure_ = true; }
 
   void in_pending_call() {
     is_call_queued_ = false;
     if (!is_usable()) return;
     if (!std::exchange(has_exit_handler_, true)) add_exit_handler();
+    compiled_lines_.write(python_);
     if (look(false)) search(Reason::kGrowth);
   }
 
@@ -171,6 +184,8 @@ class Schedule {
     if (time == 0 || !is_usable() || python::is_collecting() || !trace::records_have_room())
       return false;
     try {
+      compiled_lines_.write(python_);
+      if (reason == Reason::kOutOfMemory) trees_.read_moving_models();
       uint32_t step = 0;
       std::optional<Blocks> blocks = live_blocks(reason, step);
       if (!blocks) return false;
@@ -213,6 +228,8 @@ class Schedule {
   const pid_t pid_ = getpid();
   std::timed_mutex suspects_mutex_;
   Suspects suspects_;
+  ModelTrees trees_{python_};
+  CompiledLines compiled_lines_;
   Tickets requests_;
   Tickets failures_;
   std::atomic<uint32_t> wakes_ = 0;
@@ -291,6 +308,17 @@ void note_tensor(uint64_t live_bytes) {
   const uint64_t count = tensors.load(std::memory_order_relaxed);
   if (count < kYoungJob) tensors.store(count + 1, std::memory_order_relaxed);
   if (has_grown(next_tensors, count) || has_grown(next_bytes, live_bytes)) current->ask_for_look();
+}
+
+uint16_t read_model(const void* model) {
+  Schedule* current = schedule.load(std::memory_order_acquire);
+  return current != nullptr && model != nullptr
+             ? current->read_model(reinterpret_cast<Object>(model))
+             : 0;
+}
+
+void ask_for_source(const std::string& file, uint32_t line) {
+  if (Schedule* current = schedule) current->ask_for_source(file, line);
 }
 
 void search_after_failure() {

@@ -2,11 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace vramtrace::preload::census {
 
 // From the allocator's hook, under its lock. `live_bytes` is 0 when PyTorch does not say.
 void note_tensor(uint64_t live_bytes);
+
+// As a model is called from outside every other. Returns kEvaluation or nothing.
+uint16_t read_model(const void* model);
+
+// For a line of one of Inductor's files. The answer is written when a thread next has the GIL.
+void ask_for_source(const std::string& file, uint32_t line);
 
 // On the thread that ran out of memory, once the allocator's lock is free and before its frames
 // unwind.

@@ -167,7 +167,7 @@ void Walk::reach_native(uintptr_t address, uint32_t parent) {
   if (kind == Native::kStorage) return claim(heap_.torch.block_of_storage(address), 0, number);
   if (kind == Native::kTensor) {
     const auto tensor = heap_.torch.read_tensor(address);
-    claim(tensor.block, tensor.bytes, number);
+    claim(tensor.block, tensor.layout.bytes, number);
     if (tensor.gradient == 0 && tensor.node == 0) return;
   }
   queues_[kGraphs].push_back(number);

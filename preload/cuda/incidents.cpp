@@ -31,7 +31,7 @@ bool deserves_details(StackId stack) {
 
 }  // namespace
 
-void write_failure(int device, Memory kind, uint64_t bytes, StackId stack) {
+void write_failure(int device, Memory kind, uint64_t bytes, StackId stack, const Event& tensor) {
   static constinit uint32_t ids = 0;
   if (!is_device(device)) return;
   record::Failure failure;
@@ -49,7 +49,10 @@ void write_failure(int device, Memory kind, uint64_t bytes, StackId stack) {
                 .stack = stack,
                 .op = Op::kFail,
                 .detail = detail_of(kind),
-                .device = static_cast<uint16_t>(device)});
+                .device = static_cast<uint16_t>(device),
+                .flags = tensor.flags,
+                .shape = tensor.shape,
+                .layer = tensor.layer});
 }
 
 void write_sharing(record::Sharing::Kind kind, int device, int peer_device) {

@@ -9,8 +9,9 @@
 
 namespace vramtrace::preload::cuda {
 
-// A request ran out of memory.
-void write_failure(int device, Memory kind, uint64_t bytes, StackId stack);
+// A request ran out of memory. `tensor` has the flags, the shape and the layer.
+void write_failure(int device, Memory kind, uint64_t bytes, StackId stack,
+                   const Event& tensor = {});
 
 void write_sharing(record::Sharing::Kind kind, int device, int peer_device = -1);
 

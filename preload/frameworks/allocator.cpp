@@ -16,8 +16,10 @@
 #include "preload/cuda/contexts.h"
 #include "preload/cuda/incidents.h"
 #include "preload/cuda/lifetime.h"
+#include "preload/frameworks/layers.h"
 #include "preload/frameworks/libraries.h"
 #include "preload/frameworks/models.h"
+#include "preload/frameworks/operators.h"
 #include "preload/hooks/export.h"
 #include "preload/stacks/capture.h"
 #include "preload/writer/guard.h"
@@ -53,21 +55,27 @@ StackId tensor_stack() {
       .id;
 }
 
+void describe_new_tensor(Event& event) {
+  event.flags |= gradient_flag() | conversion_flag();
+  event.shape = new_tensor_shape(event.amount, event.op == Op::kFail);
+  event.layer = running_layer(event.stack);
+}
+
 void record_tensor(uint64_t address, int64_t bytes, Device device, uint64_t live_bytes = 0) {
   if (!should_record(device) || bytes == 0) return;
   guarded([&] {
     // Python frees what is left long before the exit handlers run.
     if (bytes < 0 && python::is_finalizing()) cuda::shut_down();
     if (bytes > 0 && this_thread.model_call != 0) mark_model_call();
-    trace::write({.address = address,
-                  .amount = static_cast<uint64_t>(bytes < 0 ? -bytes : bytes),
-                  .stack = tensor_stack(),
-                  .op = bytes < 0 ? Op::kFree : Op::kAlloc,
-                  .detail = detail_of(Memory::kTensor),
-                  .device = static_cast<uint16_t>(device.index),
-                  .flags = bytes > 0                 ? gradient_flag()
-                           : python::is_collecting() ? uint64_t{kCollecting}
-                                                     : 0});
+    Event event = {.address = address,
+                   .amount = static_cast<uint64_t>(bytes < 0 ? -bytes : bytes),
+                   .stack = tensor_stack(),
+                   .op = bytes < 0 ? Op::kFree : Op::kAlloc,
+                   .detail = detail_of(Memory::kTensor),
+                   .device = static_cast<uint16_t>(device.index)};
+    if (bytes > 0) describe_new_tensor(event);
+    if (bytes < 0 && python::is_collecting()) event.flags = kCollecting;
+    trace::write(event);
     if (bytes > 0) census::note_tensor(live_bytes);
   });
 }
@@ -105,8 +113,11 @@ template <NextSymbol& kNext>
 void report_out_of_memory(int64_t bytes, size_t allocated, size_t reserved, Device device) {
   if (should_record(device)) {
     guarded([&] {
-      cuda::write_failure(device.index, Memory::kTensor, bytes,
-                          capture_stack(NativeFrames::kAlways).id);
+      if (this_thread.model_call != 0) mark_model_call();
+      Event tensor = {.stack = capture_stack(NativeFrames::kAlways).id, .op = Op::kFail};
+      tensor.flags = this_thread.model_flags & (kAutocast | kEvaluation);
+      describe_new_tensor(tensor);
+      cuda::write_failure(device.index, Memory::kTensor, bytes, tensor.stack, tensor);
     });
     this_thread.ran_out = true;
   }

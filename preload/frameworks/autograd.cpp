@@ -97,6 +97,7 @@ void evaluate_function(void* engine, TaskReference task, void* node, void* input
   const StackId lent = borrow(*task);
   const ScopedValue backward(this_thread.backward, lent);
   const ScopedValue running(this_thread.autograd_node, lent != 0 ? type_name(node) : nullptr);
+  const ScopedValue<const void*> object(this_thread.node, lent != 0 ? node : nullptr);
   kNext.get<decltype(&evaluate_function<kNext>)>()(engine, task, node, inputs, queue);
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "preload/base/modules.h"
+#include "preload/census/schedule.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/frameworks/libraries.h"
 #include "preload/hooks/export.h"
@@ -46,7 +47,7 @@ std::atomic<const void*>& slot_of(const void* object) {
 }
 
 // Inside an operator it always reads as off.
-uint64_t autocast_flag() {
+uint16_t autocast_flag() {
   static const auto is_enabled = reinterpret_cast<bool (*)(int8_t)>(
       later_definitions("_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE").first);
   return is_enabled != nullptr && is_enabled(kCudaType) ? kAutocast : 0;
@@ -65,7 +66,10 @@ void note_question(const void* asker) {
   if (has_call(frame.caller())) return;
   guarded([&] {
     thread.model_call = capture_stack(NativeFrames::kWithoutPython).id;
-    thread.model_flags = gradient_flag() | autocast_flag();
+    const LiveFrame wrapper = frame.caller();
+    const bool is_wrapped = wrapper && wrapper.function() == kWrapper;
+    thread.model_flags = gradient_flag() | autocast_flag() |
+                         census::read_model((is_wrapped ? wrapper : frame).first_argument());
   });
 }
 
@@ -106,7 +110,7 @@ void mark_model_call() {
                 .detail = detail_of(Mark::kModelUse)});
 }
 
-uint64_t gradient_flag() {
+uint16_t gradient_flag() {
   static const auto is_enabled =
       reinterpret_cast<bool (*)()>(later_definitions("_ZN3c108GradMode10is_enabledEv").first);
   return is_enabled == nullptr || is_enabled() ? 0 : kNoGradients;

@@ -12,6 +12,6 @@ bool is_in_model();
 void mark_model_call();
 
 // kNoGradients, or nothing.
-uint64_t gradient_flag();
+uint16_t gradient_flag();
 
 }  // namespace vramtrace::preload::frameworks

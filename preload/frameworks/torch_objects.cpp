@@ -1,7 +1,6 @@
 #include "preload/frameworks/torch_objects.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 
 namespace vramtrace::preload::frameworks {
@@ -67,7 +66,8 @@ TorchObjects::Kind TorchObjects::kind_of(uintptr_t object) {
 }
 
 TorchObjects::Tensor TorchObjects::read_tensor(uintptr_t tensor) {
-  Tensor read = {block_of_storage(memory_.word(tensor + kStorage)), element_bytes(tensor)};
+  Tensor read = {block_of_storage(memory_.word(tensor + kStorage)),
+                 layout_of(tensor, [&](uintptr_t at) { return memory_.word(at); })};
   const uintptr_t autograd = memory_.word(tensor + kAutograd);
   if (!type_of(autograd).is_polymorphic) return read;
   const auto checked = [&](uintptr_t offset, Kind kind) {
@@ -81,24 +81,6 @@ TorchObjects::Tensor TorchObjects::read_tensor(uintptr_t tensor) {
 
 uintptr_t TorchObjects::block_of_storage(uintptr_t storage) {
   return kind_of(storage) == Kind::kStorage ? memory_.word(storage + kBlock) : 0;
-}
-
-// The number of dimensions is followed by five sizes, five strides, the offset, the number of
-// elements and the dtype. Where they begin differs between releases: the sizes' product tells.
-uint64_t TorchObjects::element_bytes(uintptr_t tensor) {
-  constexpr uintptr_t kMostSizes = 5;
-  constexpr std::array<uint8_t, 16> kBytesOfDtype = {1, 1, 2,  4, 8, 2, 4, 8,
-                                                     4, 8, 16, 1, 1, 1, 4, 2};
-  for (const uintptr_t start : {tensor + 56, tensor + 64}) {
-    const uintptr_t dimensions = memory_.word(start);
-    if (dimensions > kMostSizes) continue;
-    uint64_t elements = 1;
-    for (uintptr_t at = 1; at <= dimensions; ++at) elements *= memory_.word(start + at * kWord);
-    const auto dtype = static_cast<uint16_t>(memory_.word(start + 13 * kWord));
-    if (elements == memory_.word(start + 12 * kWord) && dtype < kBytesOfDtype.size())
-      return elements * kBytesOfDtype[dtype];
-  }
-  return 0;
 }
 
 // glibc's malloc keeps a size before each block. With another allocator, the next object that has a

@@ -12,6 +12,7 @@
 
 #include "preload/base/modules.h"
 #include "preload/base/safe_memory.h"
+#include "preload/frameworks/tensor_layout.h"
 #include "proto/census.h"
 
 namespace vramtrace::preload::frameworks {
@@ -22,7 +23,7 @@ class TorchObjects {
 
   struct Tensor {
     uintptr_t block = 0;
-    uint64_t bytes = 0;  // Of its own elements. 0 when unknown.
+    TensorLayout layout;
     uintptr_t gradient = 0;
     uintptr_t node = 0;
   };
@@ -56,7 +57,6 @@ class TorchObjects {
   const Type& type_of(uintptr_t object);
   uintptr_t end_of(uintptr_t node);
   uintptr_t end_of_vector(uintptr_t address);
-  uint64_t element_bytes(uintptr_t tensor);
 
   SafeMemory& memory_;
   AddressRange bindings_;

@@ -252,6 +252,21 @@ LiveFrame LiveFrame::innermost() {
   return {python, python != nullptr ? top_frame(*python) : nullptr};
 }
 
+LiveFrame LiveFrame::innermost_of(const void* code) {
+  LiveFrame frame = innermost();
+  while (frame && frame.code() != code) frame = frame.caller();
+  return frame;
+}
+
+const void* LiveFrame::code() const {
+  return reference_at(frame_, static_cast<const Runtime*>(python_)->layout.frame_code);
+}
+
+std::string LiveFrame::file() const {
+  const Layout& layout = static_cast<const Runtime*>(python_)->layout;
+  return function().empty() ? "" : read_string(layout, field(code(), layout.code_file));
+}
+
 LiveFrame LiveFrame::caller() const {
   return {python_, field(frame_, static_cast<const Runtime*>(python_)->layout.frame_previous)};
 }
@@ -270,9 +285,9 @@ const void* LiveFrame::first_argument() const {
   return reference_at(frame_, static_cast<const Runtime*>(python_)->layout.frame_locals);
 }
 
-const char* class_of(const void* object) {
-  return field<const char*>(field(object, kObjectType), kTypeName);
-}
+const void* type_of(const void* object) { return field(object, kObjectType); }
+
+const char* class_of(const void* object) { return field<const char*>(type_of(object), kTypeName); }
 
 const char* collector_flag() {
   const Runtime* python = supported_runtime();

@@ -49,11 +49,16 @@ class LiveFrame {
  public:
   LiveFrame() = default;
   static LiveFrame innermost();
+  // The nearest that runs this code object.
+  static LiveFrame innermost_of(const void* code);
   explicit operator bool() const { return frame_ != nullptr; }
   LiveFrame caller() const;
 
+  // Only to compare.
+  const void* code() const;
   // Without its class. Empty unless it is ASCII.
   std::string_view function() const;
+  std::string file() const;
   // For a method, `self`. If the function has no argument, or a closure shares it, this is whatever
   // the frame's first slot holds, and must not be followed.
   const void* first_argument() const;
@@ -65,6 +70,7 @@ class LiveFrame {
   const void* frame_ = nullptr;
 };
 
+const void* type_of(const void* object);
 const char* class_of(const void* object);
 std::string read_string(const Layout& layout, const void* string);
 

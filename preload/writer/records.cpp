@@ -29,6 +29,9 @@ enum Kind : protozero::pbf_tag_type {
   kCellLine,
   kVisibleDevicesChange,
   kCensus,
+  kShape,
+  kLayer,
+  kCompiledLine,
 };
 
 // Writes a message whose fields are numbered 1, 2, 3... in the order given.
@@ -64,6 +67,9 @@ class Fields {
   void add(const Census::Holding& one, bool /*always*/) {
     writer_.add_message(
         number_, of(one.stack, one.device, one.bytes, one.blocks, one.old_bytes, one.used_bytes));
+  }
+  void add(const Census::Optimizer& one, bool /*always*/) {
+    writer_.add_message(number_, of(one.type, one.uses_foreach));
   }
   void add(const Census::Node& node, bool /*always*/) {
     writer_.add_message(
@@ -120,6 +126,19 @@ std::string encode(uint32_t id, const Stack& stack) {
                    stack.autograd_node, stack.thread_origin, stack.operator_name);
 }
 
+std::string encode(uint32_t id, const Shape& shape) {
+  return record_of(kShape, id, shape.dtype, shape.sizes);
+}
+
+std::string encode(uint32_t id, const Layer& layer) {
+  return record_of(kLayer, id, layer.type, layer.parent, layer.name, layer.place,
+                   layer.weight_bytes, layer.outputs);
+}
+
+std::string encode(const CompiledLine& line) {
+  return record_of(kCompiledLine, line.file, line.line, line.stack);
+}
+
 std::string encode(const VisibleDevicesChange& change) {
   return record_of(kVisibleDevicesChange, change.stack);
 }
@@ -146,7 +165,7 @@ std::string encode(const Sharing& sharing) {
 
 std::string encode(const Census& census) {
   return record_of(kCensus, census.time_ns, census.step, census.reason, census.pause_ns,
-                   census.out_of_time, census.nodes, census.not_found);
+                   census.out_of_time, census.nodes, census.not_found, census.optimizers);
 }
 
 std::string encode(const Note& note) {

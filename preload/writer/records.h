@@ -9,6 +9,7 @@
 
 #include "proto/census.h"
 #include "proto/identity.h"
+#include "proto/tensors.h"
 
 namespace vramtrace::preload::record {
 
@@ -119,6 +120,12 @@ struct CellLine {
   std::string_view text;
 };
 
+struct CompiledLine {
+  std::string_view file;
+  uint32_t line = 0;
+  uint32_t stack = 0;
+};
+
 struct VisibleDevicesChange {
   uint32_t stack = 0;
 };
@@ -137,6 +144,9 @@ std::string encode(const String& string);
 std::string encode(const Module& module);
 std::string encode(uint32_t id, const Frame& frame);
 std::string encode(uint32_t id, const Stack& stack);
+std::string encode(uint32_t id, const Shape& shape);
+std::string encode(uint32_t id, const Layer& layer);
+std::string encode(const CompiledLine& line);
 std::string encode(const Init& init);
 std::string encode(const Context& context);
 std::string encode(const Failure& failure);

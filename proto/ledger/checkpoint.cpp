@@ -36,6 +36,9 @@ void check_failures(const State& state) {
     for (const ledger::Holding& holding : failures.snapshot.holdings) {
       require(holding.totals < state.stacks.size(), "a holding");
     }
+    for (const ledger::BlockGroup& group : failures.snapshot.groups) {
+      require(group.totals < state.stacks.size(), "a group's stack");
+    }
     for (const ledger::PartlyUsedSegment& segment : failures.snapshot.segments) {
       require(segment.largest.totals < state.stacks.size(), "a segment's holding");
     }
@@ -59,6 +62,9 @@ void check(const State& state) {
             "a stack");
   }
   for (const ledger::Calls& calls : state.calls) require(calls.device <= ledger::kHost, "a call");
+  require(state.layers.size() <= ledger::kMaxLayers, "the number of layers");
+  for (const ledger::LayerTotals& totals : state.layers)
+    require(totals.device <= ledger::kHost, "a layer");
   require(state.models.size() <= ledger::kMaxModels, "the number of models");
   for (const ledger::Turns* turns : {&state.steps, &state.passes}) {
     require(turns->markers.size() <= ledger::kMaxMarkers &&
@@ -140,6 +146,7 @@ Ledger Ledger::restore(std::string_view message) {
   Block previous;
   for (Block& block : checkpoint.blocks) {
     require(block.totals < checkpoint.state.stacks.size(), "a block's stack");
+    require(block.layer_totals <= checkpoint.state.layers.size(), "a block's layer");
     combine(block, previous, std::plus());
     previous = block;
   }
@@ -168,11 +175,17 @@ void Ledger::rebuild_indexes(const std::vector<Block>& blocks) {
     entry.index = index;
     insert_new(call_indexes_, entry);
   }
+  for (uint32_t index = 0; index < state_.layers.size(); ++index) {
+    const ledger::LayerTotals& totals = state_.layers[index];
+    insert_new(layer_indexes_,
+               IndexEntry{totals.layer, group_of(totals.device, Memory::kTensor), index});
+  }
   require(blocks.size() <= ledger::kMaxBlocks, "the number of blocks");
   for (const Block& block : blocks) {
     const ledger::StackTotals& totals = state_.stacks[block.totals];
     insert_new(blocks_, BlockEntry{block.address, group_of(totals.device, totals.memory),
-                                   block.totals, block.bytes, block.birth, block.number});
+                                   block.totals, block.bytes, block.birth, block.number,
+                                   block.flags, block.shape, block.layer_totals});
   }
   awaiting_retry_ = std::ranges::any_of(state_.failures, &ledger::Failures::awaiting_retry);
 }

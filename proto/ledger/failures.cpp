@@ -2,6 +2,8 @@
 // once.
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <tuple>
 
 #include "proto/ledger.h"
 
@@ -16,6 +18,8 @@ namespace {
 
 constexpr size_t kHoldingsInSnapshot = 64;
 constexpr size_t kSegmentsInSnapshot = 8;
+constexpr size_t kGroupsInSnapshot = 8192;  // A hundred layers of a large model, with adapters.
+constexpr size_t kSnapshotsWithGroups = 8;
 
 // A snapshot reads every stack and block. Over a run, that may cost this much and no more.
 constexpr uint64_t kFreeSnapshotCost = uint64_t{1} << 24;
@@ -55,6 +59,45 @@ void describe_cache(const std::vector<Block>& segments, const std::vector<Block>
   snapshot.largest_free_block = largest_free;
 }
 
+std::vector<ledger::BlockGroup> group_blocks(const State& state, const std::vector<Block>& blocks,
+                                             uint16_t device) {
+  std::map<std::tuple<uint32_t, uint16_t, uint16_t, uint32_t, uint32_t, uint32_t>,
+           ledger::BlockGroup>
+      alike;
+  for (const Block& block : blocks) {
+    const ledger::StackTotals& totals = state.stacks[block.totals];
+    if (totals.device != device || totals.memory == Memory::kCache) continue;
+    const uint32_t layer = block.layer_totals != 0 ? state.layers[block.layer_totals - 1].layer : 0;
+    const auto [known, is_new] = alike.try_emplace(
+        {block.totals, block.flags, block.shape, layer,
+         std::min(state.now.pass - block.birth.pass, 2U),
+         std::min(state.now.step - block.birth.step, 2U)},
+        ledger::BlockGroup{block.totals, block.flags, block.shape, layer, {}, block.birth});
+    ledger::BlockGroup& group = known->second;
+    group.amount = {group.amount.bytes + block.bytes, group.amount.blocks + 1};
+    if (block.birth.call_count < group.birth.call_count) group.birth = block.birth;
+  }
+  std::vector<ledger::BlockGroup> groups;
+  groups.reserve(alike.size());
+  for (const auto& [key, group] : alike) groups.push_back(group);
+  keep_heaviest(groups, kGroupsInSnapshot, [](auto& group) { return group.amount.bytes; });
+  return groups;
+}
+
+// Refusals that the cache may yet get round give way first, and then the oldest.
+void drop_old_groups(State& state) {
+  std::vector<Failures*> all;
+  for (Failures& failures : state.failures) {
+    if (!failures.snapshot.groups.empty()) all.push_back(&failures);
+  }
+  const auto worth = [](const Failures* one) {
+    return std::pair(one->memory != Memory::kCache, one->snapshot.time_ns);
+  };
+  if (all.size() > kSnapshotsWithGroups)
+    (*std::ranges::min_element(all, {}, worth))->snapshot.groups =
+        std::vector<ledger::BlockGroup>();
+}
+
 OomSnapshot describe(const State& state, std::vector<Block> blocks, uint16_t device) {
   OomSnapshot snapshot{.time_ns = state.now.time_ns};
   for (uint32_t index = 0; index < state.stacks.size(); ++index) {
@@ -67,6 +110,7 @@ OomSnapshot describe(const State& state, std::vector<Block> blocks, uint16_t dev
                 [](auto& held) { return held.amount.bytes; });
 
   std::ranges::sort(blocks, {}, &Block::address);
+  snapshot.groups = group_blocks(state, blocks, device);
   std::vector<Block> segments;
   std::vector<Block> inner;
   for (const Block& block : blocks) {
@@ -103,6 +147,7 @@ void Ledger::fail(const Event& event) {
   for (Failures& failures : state_.failures) {
     if (event.memory() == Memory::kTensor && failures.thread == event.thread) {
       failures.awaiting_retry = false;
+      if (failures.memory == Memory::kCache) failures.snapshot.groups.clear();
     }
   }
   Failures& failures = entry_for(state_, event.stack, device, event.memory());
@@ -112,6 +157,7 @@ void Ledger::fail(const Event& event) {
   failures.last = state_.now;
   failures.thread = event.thread;
   failures.request = event.amount;
+  failures.details = request_of(event);
   if (event.address != 0) failures.record = event.address;
   failures.balance = state_.devices[device].now;
 
@@ -120,6 +166,7 @@ void Ledger::fail(const Event& event) {
   if (state_.snapshot_cost <= (event.memory() == Memory::kCache ? budget / 2 : budget)) {
     state_.snapshot_cost += state_.stacks.size() + blocks_.size();
     failures.snapshot = describe(state_, live_blocks(), device);
+    drop_old_groups(state_);
   }
 }
 
@@ -131,6 +178,7 @@ void Ledger::note_retry(const Event& event) {
       failures.awaiting_retry = false;
       failures.last_recovered = failures.stack == event.stack || failures.request == event.amount;
       failures.recovered += failures.last_recovered ? 1 : 0;
+      if (failures.last_recovered) failures.snapshot.groups.clear();
     }
     awaiting_retry_ |= failures.awaiting_retry;
   }

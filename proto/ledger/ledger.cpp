@@ -8,7 +8,6 @@
 
 namespace vramtrace {
 
-using ledger::Amount;
 using ledger::Balance;
 using ledger::Calls;
 using ledger::Device;
@@ -98,6 +97,8 @@ void Ledger::apply(const Event& event) {
       break;
     case Op::kMark:
       return add_mark(event);
+    case Op::kAdopt:
+      return adopt(event);
   }
   if (event.stack != 0) follow_thread(event);
 }
@@ -138,6 +139,10 @@ void Ledger::allocate(const Event& event) {
     block.bytes = event.amount;
     block.birth = state_.now;
     block.number = static_cast<uint32_t>(totals.allocated.blocks);
+    block.flags = event.flags;
+    block.shape = event.shape;
+    block.layer_totals = 0;
+    if (event.layer != 0) join_layer(block, event.layer, account);
   } else {
     ++state_.untracked_blocks;
   }
@@ -154,6 +159,7 @@ void Ledger::allocate(const Event& event) {
     device.peak = device.now;
     device.peak_moment = state_.now;
     device.peak_address = event.address;
+    device.peak_request = request_of(event);
     ++device.peak_number;
   }
   mark_timeline(device);
@@ -203,6 +209,7 @@ void Ledger::release(BlockEntry* block, const Event& free) {
                      totals.lives.usual(), (free.flags & kCollecting) != 0,
                      state_.shutdown_ns.has_value(), state_.now.step});
   }
+  if (block->layer_totals != 0) leave_layer(*block);
   blocks_.erase(block);
 }
 
@@ -349,16 +356,6 @@ uint32_t Ledger::totals_index(uint32_t stack, uint16_t device, Memory memory) {
   return index;
 }
 
-// A new peak copies nothing. A stack that has not changed since still has what it had then.
-void Ledger::save_before_change(StackTotals& totals) {
-  const uint64_t peak_number = state_.devices[totals.device].peak_number;
-  if (std::exchange(totals.peak_number, peak_number) != peak_number) {
-    totals.saved_peak = totals.live;
-    totals.peak_freed_by_thread = totals.peak_scratch = 0;
-  }
-  if (state_.shutdown_ns && !std::exchange(totals.end_saved, true)) totals.saved_end = totals.live;
-}
-
 ledger::Point& Ledger::mark_timeline(Device& device) {
   if (device.freed_rounding == 0)
     return ledger::add_to_timeline(device.timeline, device.now, state_.now);
@@ -366,15 +363,6 @@ ledger::Point& Ledger::mark_timeline(Device& device) {
   Balance certain = device.now;
   certain.unattributed = less_or_zero(certain.unattributed.value_or(0), device.freed_rounding);
   return ledger::add_to_timeline(device.timeline, certain, state_.now);
-}
-
-Amount Ledger::at_peak(const StackTotals& totals) const {
-  const bool saved = totals.peak_number == state_.devices[totals.device].peak_number;
-  return saved ? totals.saved_peak : totals.live;
-}
-
-Amount Ledger::at_end(const StackTotals& totals) const {
-  return totals.end_saved ? totals.saved_end : totals.live;
 }
 
 const Balance& Ledger::end_balance(uint16_t device) const {

@@ -24,6 +24,7 @@ inline constexpr uint16_t kHost = format::kMaxDevices;
 inline constexpr size_t kMaxBlocks = size_t{3} << 19;
 inline constexpr size_t kMaxStacks = size_t{1} << 17;
 inline constexpr size_t kMaxCalls = size_t{1} << 17;
+inline constexpr size_t kMaxLayers = size_t{1} << 17;  // Past it, tensors have none.
 inline constexpr size_t kMaxSpans = 48;
 inline constexpr size_t kMaxPoints = 1024;
 inline constexpr size_t kMaxFailures = 64;
@@ -160,6 +161,35 @@ struct StackTotals {
   }
 };
 
+// The tensors of one layer on one device. The rest of its fields are as a stack's.
+struct LayerTotals {
+  uint32_t layer = 0;
+  uint16_t device = 0;
+  Amount live;
+  uint64_t peak_number = 0;
+  Amount saved_peak;
+  bool end_saved = false;
+  Amount saved_end;
+
+  static auto fields(auto& s) {
+    return std::tie(s.layer, s.device, s.live, s.peak_number, s.saved_peak, s.end_saved,
+                    s.saved_end);
+  }
+};
+
+// An allocation that made a peak or failed. The fields are its event's.
+struct Request {
+  uint32_t stack = 0;
+  uint16_t flags = 0;
+  uint16_t shape = 0;
+  uint32_t layer = 0;
+  bool awaits_backward = false;  // As in State.
+
+  static auto fields(auto& s) {
+    return std::tie(s.stack, s.flags, s.shape, s.layer, s.awaits_backward);
+  }
+};
+
 // A stretch of a device's timeline in which something happened.
 struct Point {
   uint64_t time_ns = 0;  // Of `peak`.
@@ -226,6 +256,7 @@ struct Device {
   uint64_t peak_address = 0;  // Of the block that made the peak.
   // The most of `now.unattributed` that was rounding of blocks which were freed since the sample.
   uint64_t freed_rounding = 0;
+  Request peak_request;
 
   uint64_t calls_of(Work kind) const { return work[detail_of(kind)].calls(); }
 
@@ -233,7 +264,7 @@ struct Device {
     return std::tie(s.now, s.peak, s.peak_moment, s.peak_number, s.saved_end, s.max_tensor,
                     s.max_cache, s.max_unattributed, s.work, s.work_intervals, s.first_work_ns,
                     s.last_work_ns, s.device_bytes, s.last_stack, s.timeline, s.open_contexts,
-                    s.last_context_close, s.peak_address, s.freed_rounding);
+                    s.last_context_close, s.peak_address, s.freed_rounding, s.peak_request);
   }
 };
 
@@ -284,6 +315,21 @@ struct PartlyUsedSegment {
   static auto fields(auto& s) { return std::tie(s.bytes, s.free_bytes, s.largest); }
 };
 
+// Live blocks that are alike in all of this, and are all from this step, the one before or earlier
+// ones, and likewise for the pass.
+struct BlockGroup {
+  uint32_t totals = 0;
+  uint16_t flags = 0;
+  uint16_t shape = 0;
+  uint32_t layer = 0;
+  Amount amount;
+  Moment birth;  // Of the oldest.
+
+  static auto fields(auto& s) {
+    return std::tie(s.totals, s.flags, s.shape, s.layer, s.amount, s.birth);
+  }
+};
+
 // The device as a request failed.
 struct OomSnapshot {
   uint64_t time_ns = 0;
@@ -291,9 +337,11 @@ struct OomSnapshot {
   // Absent when the cache's blocks have no addresses, as with expandable segments.
   std::optional<uint64_t> largest_free_block;
   std::vector<PartlyUsedSegment> segments;  // Those with the most free bytes.
+  // The largest, and none of the cache's. Only the latest few snapshots keep them.
+  std::vector<BlockGroup> groups;
 
   static auto fields(auto& s) {
-    return std::tie(s.time_ns, s.holdings, s.largest_free_block, s.segments);
+    return std::tie(s.time_ns, s.holdings, s.largest_free_block, s.segments, s.groups);
   }
 };
 
@@ -314,11 +362,12 @@ struct Failures {
   uint64_t record = 0;  // The id of the latest pb::Failure.
   Balance balance;
   OomSnapshot snapshot;  // Of an earlier failure, when failures come too fast to describe each.
+  Request details;
 
   static auto fields(auto& s) {
     return std::tie(s.stack, s.device, s.memory, s.count, s.recovered, s.last_recovered,
                     s.awaiting_retry, s.first, s.last, s.thread, s.request, s.record, s.balance,
-                    s.snapshot);
+                    s.snapshot, s.details);
   }
 };
 
@@ -340,10 +389,13 @@ struct Block {
   uint64_t address = 0;
   uint64_t bytes = 0;
   Moment birth;
+  uint16_t flags = 0;
+  uint16_t shape = 0;
+  uint32_t layer_totals = 0;  // One more than an index into State::layers, or 0.
 
   static auto fields(auto& s) {
     return std::tie(s.totals, s.address, s.bytes, s.birth.time_ns, s.birth.call_count, s.birth.step,
-                    s.birth.pass, s.birth.model_calls, s.number);
+                    s.birth.pass, s.birth.model_calls, s.number, s.flags, s.shape, s.layer_totals);
   }
 };
 
@@ -428,12 +480,16 @@ struct State {
   std::vector<Model> models;
   Release last_release;      // Since the last allocation before shutdown.
   Release heaviest_release;  // Of the earlier ones.
+  std::vector<LayerTotals> layers;
+  // A model has been called with gradients on since the last backward() began.
+  bool awaits_backward = false;
 
   static auto fields(auto& s) {
     return std::tie(s.events, s.now, s.shutdown_ns, s.allocations, s.frees, s.last_allocation,
                     s.unmatched_frees, s.untracked_blocks, s.snapshot_cost, s.devices, s.stacks,
                     s.calls, s.failures, s.threads, s.steps, s.passes, s.job_marks_steps,
-                    s.finished_steps, s.models, s.last_release, s.heaviest_release);
+                    s.finished_steps, s.models, s.last_release, s.heaviest_release, s.layers,
+                    s.awaits_backward);
   }
 };
 

@@ -55,6 +55,7 @@ void add_model_call(State& state, uint64_t address) {
 uint32_t add_mark(State& state, const Event& mark) {
   Moment& now = state.now;
   if (mark.mark() == Mark::kBackwardEnd || mark.mark() == Mark::kStep) ++state.finished_steps;
+  if (mark.mark() == Mark::kBackward) state.awaits_backward = false;
   if (mark.mark() == Mark::kStep) {
     state.job_marks_steps = true;
     return begin(state.steps, 1, now.step, now.time_ns);
@@ -67,6 +68,7 @@ uint32_t add_mark(State& state, const Event& mark) {
     if (used != state.models.end()) used->last = now;
   }
   if (mark.mark() != Mark::kModelCall) return 0;
+  state.awaits_backward |= (mark.flags & kNoGradients) == 0;
   const uint32_t passes =
       begin(state.passes, reach(state.passes.markers, mark.address), now.pass, now.time_ns);
   add_model_call(state, mark.address);

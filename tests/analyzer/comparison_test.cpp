@@ -1,5 +1,6 @@
 #include "analyzer/analyses/comparison.h"
 
+#include "analyzer/reports/diff.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {
@@ -61,6 +62,22 @@ TEST_F(Diff, PairsGpusByUseAndSetsAStrayContextAside) {
   EXPECT_EQ(comparison.gpus[1].before.peak().total_bytes(), 343 * kMiB);
   EXPECT_EQ(comparison.gpus[1].after.peak().total_bytes(), 0);
   EXPECT_THAT(comparison.environment, IsEmpty());
+}
+
+TEST_F(Diff, RanksAreComparedAndNotAddedUp) {
+  for (uint32_t rank = 0; rank < 4; ++rank) {
+    for (const Scratch* place : {&before_place, &after_place}) {
+      TraceBuilder trace(100 + rank);
+      trace.set_rank(rank);
+      trace.open_context(0, 0);
+      trace.allocate(trace.line(1), (place == &after_place && rank > 0 ? 357 : 157) * kMiB);
+      trace.write(*place / "trace");
+    }
+  }
+  const std::string text = render_diff_text(compare_traces());
+  EXPECT_THAT(text, HasSubstr("500 MiB before, 700 MiB after, as the highest of 4 peaks"));
+  EXPECT_THAT(text, HasSubstr("The same totals: ranks 2"));
+  EXPECT_THAT(text, HasSubstr("Equal in every part and line: 1 other peak."));
 }
 
 }  // namespace

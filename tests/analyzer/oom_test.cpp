@@ -160,7 +160,7 @@ TEST_F(Oom, WeightsThatHaveFittedAreNotSaidNotToFit) {
        2 * kGiB);
   EXPECT_EQ(cause(), "full");
   EXPECT_THAT(findings[0].fix,
-              testing::AllOf(HasSubstr("earlier work"), testing::Not(HasSubstr("not fit"))));
+              testing::AllOf(HasSubstr("or free it"), testing::Not(HasSubstr("not fit"))));
 }
 
 TEST_F(Oom, SkippedBatchesAreAWarning) {

@@ -81,7 +81,7 @@ class TraceBuilder {
   // Makes time pass that many times more slowly from now on.
   void slow_down(uint64_t factor);
 
-  uint64_t flags = 0;  // Of every later event.
+  uint16_t flags = 0;  // Of every later event.
 
   // Returns the process's folder.
   std::filesystem::path write(const std::filesystem::path& trace, Ending ending = Ending::kExit);

@@ -11,7 +11,7 @@ TEST(EventCodec, FollowsTheSchemaAndReadsBack) {
   const std::vector<Event> events = {
       {5'000, 0x7F0000000000, 512, 3, 9, 77, Op::kAlloc, detail_of(Memory::kDirect), 1},
       {8'000, 0, 40, 0, 0, 78, Op::kWorkCount, 0, 63},
-      {9'000, 0, 0, 0, 0, 78, static_cast<Op>(16), 0xF1, 63, uint64_t{1} << 39}};
+      {9'000, 0, 0, 0, 0, 78, static_cast<Op>(16), 0xF1, 63, 1U << 15, 7, 70'000}};
   std::string message;
   encode_events(events, 12, message);
 

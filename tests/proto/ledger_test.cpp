@@ -32,6 +32,8 @@ std::vector<Event> random_events(uint32_t seed, size_t count) {
                 .thread = static_cast<uint32_t>(random() % 3 + 1),
                 .detail = static_cast<uint8_t>(random() % 5),
                 .device = static_cast<uint16_t>(random() % 2)};
+    event.shape = static_cast<uint16_t>(event.amount % 3);
+    if (event.memory() == Memory::kTensor) event.layer = static_cast<uint32_t>(event.amount % 7);
     const uint64_t choice = random() % 100;
     if (choice < 42) {
       live.push_back(event);
@@ -64,7 +66,7 @@ using BytesByStack = std::map<uint32_t, uint64_t>;
 TEST(Ledger, PeakAndEndEqualAPlainReplay) {
   for (uint32_t seed = 0; seed < 8; ++seed) {
     const std::vector<Event> events = random_events(seed, 5000);
-    BytesByStack now, peak, end;
+    BytesByStack now, peak, end, layers, peak_layers;
     uint64_t live = 0, most = 0;
     for (const Event& event : events) {
       if (event.op == Op::kShutdown) end = now;
@@ -76,7 +78,8 @@ TEST(Ledger, PeakAndEndEqualAPlainReplay) {
       now[event.stack] += change;
       live += change;
       if (now[event.stack] == 0) now.erase(event.stack);
-      if (live > most) std::tie(most, peak) = std::pair(live, now);
+      if (event.layer != 0) layers[event.layer] += change;
+      if (live > most) std::tie(most, peak, peak_layers) = std::tuple(live, now, layers);
     }
 
     const Ledger ledger = ledger_of(events);
@@ -90,6 +93,10 @@ TEST(Ledger, PeakAndEndEqualAPlainReplay) {
     EXPECT_EQ(device.peak.live(), most);
     EXPECT_EQ(our_peak, peak);
     EXPECT_EQ(our_end, end);
+    for (const ledger::LayerTotals& totals : ledger.state().layers) {
+      if (totals.device == 0) peak_layers[totals.layer] -= ledger.at_peak(totals).bytes;
+    }
+    EXPECT_EQ(peak_layers, (BytesByStack{{1, 0}, {2, 0}, {3, 0}, {4, 0}, {5, 0}, {6, 0}}));
     EXPECT_EQ(ledger.state().unmatched_frees, 0);
 
     uint64_t most_on_timeline = 0;
@@ -149,7 +156,9 @@ TEST(Ledger, RefusesCheckpointsThatPointOutOfRange) {
   for (const std::string& bad :
        {bytes.substr(0, bytes.size() / 2),
         changed([](auto& whole, auto&) { whole.mutable_blocks(0)->set_totals(1 << 20); }),
+        changed([](auto& whole, auto&) { whole.mutable_blocks(0)->set_layer_totals(1 << 20); }),
         changed([](auto&, auto& state) { state.mutable_stacks(0)->set_device(999); }),
+        changed([](auto&, auto& state) { state.mutable_layers(0)->set_device(999); }),
         changed([](auto&, auto& state) { *state.add_stacks() = state.stacks(0); }),
         changed([](auto&, auto& state) {
           state.mutable_devices(0)->mutable_timeline()->set_shift(64);
@@ -222,6 +231,22 @@ TEST(Ledger, DescribesTheCacheAtAFailureAndTellsARetry) {
   EXPECT_EQ(snapshot.largest_free_block, 60 * kMiB);
   EXPECT_EQ(snapshot.segments.at(0).free_bytes, 90 * kMiB);
   EXPECT_EQ(ledger.state().stacks[snapshot.segments.at(0).largest.totals].stack, 3);
+}
+
+TEST(Ledger, AWeightGoesToTheLayerThatOwnsItAndAFlatBufferToNone) {
+  Event weight = block(Op::kAlloc, 100 * kMiB, kMiB);
+  weight.layer = 1;
+  const Ledger ledger = ledger_of({
+      weight,
+      block(Op::kAlloc, 200 * kMiB, 8 * kMiB),
+      {.address = 100 * kMiB, .amount = kMiB, .op = Op::kAdopt, .flags = kWeight, .layer = 2},
+      {.address = 200 * kMiB, .amount = kMiB, .op = Op::kAdopt, .flags = kWeight, .layer = 3},
+      block(Op::kFail, 0, 80 * kMiB, 5),
+  });
+  BytesByStack layers;
+  for (const ledger::BlockGroup& group : ledger.state().failures.at(0).snapshot.groups)
+    layers[group.layer] += group.amount.bytes;
+  EXPECT_EQ(layers, (BytesByStack{{0, 8 * kMiB}, {2, kMiB}}));
 }
 
 TEST(Ledger, AGapNamesTheLineBeforeItAndNotTheOneThatEndsIt) {

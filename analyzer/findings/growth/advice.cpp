@@ -4,6 +4,7 @@
 
 #include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/frameworks/calls.h"
+#include "analyzer/frameworks/settings.h"
 
 namespace vramtrace {
 
@@ -12,6 +13,14 @@ std::string fix_for_leak(const Leak& leak) {
   const Blame& blame = *lead.blame;
   const KeptThings things{leak.kind == Leak::Kind::kCopies, lead.is_rebuilt, lead.follows_failure,
                           leak.kind == Leak::Kind::kGraphs && lead.window().steps() == 0};
+  const std::string_view setting =
+      setting_for("free-stale", leak.process->stacks.sites(blame.stack));
+  if (!setting.empty() && lead.is_rebuilt) {
+    return fmt::format(
+        "the predictions of every batch are gathered on the GPU. Move them to the CPU as they come "
+        "with {}, or reduce them first with preprocess_logits_for_metrics",
+        setting);
+  }
   if (leak.keeper && leak.kind != Leak::Kind::kKeyValues) {
     if (std::string fix = fix_for_keeper(*leak.keeper, things); !fix.empty()) return fix;
   }

@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "analyzer/analyses/keepers.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/growth/advice.h"
-#include "analyzer/findings/growth/keeper_words.h"
-#include "analyzer/frameworks/calls.h"
+#include "analyzer/findings/oom/remedy_words.h"
 
 namespace vramtrace {
 
@@ -19,40 +17,60 @@ namespace {
 
 class Causes {
  public:
-  Causes(const Analysis& analysis, const Oom& oom) : analysis_(analysis), oom_(oom) {}
+  Causes(const Job& job, const Shortfall& shortfall) : job_(job), shortfall_(shortfall) {}
 
   OomCause cause() const {
     if (oom_.is_host()) {
       return {"full", fmt::format("{} was pinned already.", format_size(failures_.balance.direct)),
               "pin less memory at once, or raise the job's limit on host memory"};
     }
-    OomCause full{"full", "The memory in use left too little room.", way_to_hold_less()};
-    if (capacity_ == 0) return full;
+    if (capacity_ == 0) return full();
     if (failures_.request > less_or_zero(capacity_, failures_.balance.context)) return too_large();
-    if (is_capped()) return capped();
+    if (shortfall_.is_capped) return capped();
     std::optional<OomCause> leak = growth();
     std::optional<OomCause> first = other_process();
     if (!first && !oom_.is_tensor()) first = held_by_cache();
-    // A request that would fit today, but not after some more of a leak, is no fragmentation.
-    if (!first && !leak && oom_.is_tensor() &&
-        ratio(cached_, oom_.own_bytes) >= tuning::kScrapShare) {
-      first = fragmentation();
-    }
-    if (!first) return leak.value_or(full);
+    if (!first && !leak) first = fragmentation();
+    if (!first) return leak ? *leak : full();
     // The last straw comes first, but removing it would only put the failure off.
     if (leak) {
       first->reason += ' ' + leak->reason;
       first->fix = leak->fix;
       first->keeper = leak->keeper;
+      first->remedies = leak->remedies;
       first->sites.insert(first->sites.begin(), leak->sites.begin(), leak->sites.end());
-    } else if (ratio(failures_.balance.total() - cached_, capacity_) >= 1 - tuning::kCauseShare) {
-      first->fix = fmt::format("{}. That gains little, since the GPU was nearly full; {}",
-                               first->fix, way_to_hold_less());
     }
     return *first;
   }
 
  private:
+  std::vector<Advice> remedies(bool grows = false) const {
+    std::vector<Advice> all;
+    if (capacity_ == 0 || !oom_.is_tensor()) return all;
+    for (const Remedy& remedy : remedies_for(shortfall_, grows))
+      all.push_back(advice_for(remedy, shortfall_));
+    return all;
+  }
+
+  OomCause full() const {
+    return {
+        .name = "full",
+        .reason = "The memory in use left too little room.",
+        .fix = oom_.is_tensor()
+                   ? "no change that this trace shows would free enough. Use a smaller model, more "
+                     "GPUs or a larger one"
+                   : "free what is no longer needed before this line, or work on the data in parts",
+        .remedies = remedies()};
+  }
+
+  // What kept the request from memory that was there. The job's own remedies follow.
+  OomCause with_remedy(OomCause cause, const char* name, uint64_t bytes) const {
+    cause.remedies = remedies();
+    if (!cause.remedies.empty() && !cause.remedies.front().is_enough) cause.remedies.clear();
+    cause.remedies.insert(cause.remedies.begin(), {name, cause.fix, bytes});
+    return cause;
+  }
+
   const Site* site_of(const ledger::Holding& holding) const {
     return process_.stacks.site(process_.totals_of(holding).stack);
   }
@@ -66,25 +84,21 @@ class Causes {
             oom_.is_tensor()
                 ? "check the tensor's shape. If it is right, keep the data on the CPU and move "
                   "one batch at a time, or use a smaller batch or dtype"
-                : "check the size for an overflow. If it is right, work on the data in parts"};
-  }
-
-  // Under a memory fraction PyTorch refuses by itself, and never asks CUDA.
-  bool is_capped() const {
-    return failures_.memory == Memory::kTensor && needed_ <= oom_.free_bytes() &&
-           process_.records->stacks[failures_.stack].api == 0 &&
-           std::ranges::none_of(process_.state().failures, [&](const ledger::Failures& other) {
-             return other.device == failures_.device && other.memory == Memory::kCache;
-           });
+                : "check the size for an overflow. If it is right, work on the data in parts",
+            {},
+            {},
+            remedies()};
   }
 
   OomCause capped() const {
-    OomCause cause = growth().value_or(OomCause{"full", "", way_to_hold_less()});
+    OomCause cause = growth().value_or(
+        OomCause{.name = "full", .fix = "hold less at once", .remedies = remedies()});
     cause.reason =
         "The GPU had room, but PyTorch refused without asking CUDA, as it does at the "
         "limit of set_per_process_memory_fraction." +
         (cause.reason.empty() ? "" : ' ' + cause.reason);
     cause.fix += "; or raise that fraction";
+    if (!cause.remedies.empty()) cause.reason += " A higher fraction may do.";
     return cause;
   }
 
@@ -102,7 +116,7 @@ class Causes {
     uint64_t of_this_job = 0;
     Sites openers;
     for (const auto& [pid, bytes] : oom_.others_by_pid) {
-      const Process* other = analysis_.job.find(process_, pid);
+      const Process* other = job_.find(process_, pid);
       if (other == nullptr) continue;
       for (const GpuUse& use : other->gpus) {
         if (other->gpu_key(use.gpu.ordinal) != process_.gpu_key(failures_.device)) continue;
@@ -110,12 +124,13 @@ class Causes {
         openers.push_back(other->stacks.site(stack_behind(use)));
       }
     }
-    return OomCause{"other-process", "It would have fitted without the other processes.",
-                    of_this_job * 2 >= oom_.other_bytes
-                        ? "keep this job's other processes off this GPU, or run fewer at once"
-                        : "choose a free GPU with CUDA_VISIBLE_DEVICES, or wait for the other "
-                          "processes; nvidia-smi shows whose they are",
-                    openers};
+    const OomCause cause{"other-process", "It would have fitted without the other processes.",
+                         of_this_job * 2 >= oom_.other_bytes
+                             ? "keep this job's other processes off this GPU, or run fewer at once"
+                             : "choose a free GPU with CUDA_VISIBLE_DEVICES, or wait for the other "
+                               "processes; nvidia-smi shows whose they are",
+                         openers};
+    return with_remedy(cause, "free-gpu", oom_.other_bytes);
   }
 
   // On a real GPU a request can fail with a little more than its size free.
@@ -141,11 +156,15 @@ class Causes {
       cause.reason += fmt::format(" The cache grew most at {}.", format_place(site_of(holding)));
       break;
     }
-    return cause;
+    return with_remedy(cause, "empty-cache", cached_);
   }
 
+  // Only for a request that would have fitted with the rest of its step. One that is part of a leak
+  // would not have kept fitting.
   std::optional<OomCause> fragmentation() const {
-    if (!cache_would_do()) return std::nullopt;
+    if (!oom_.is_tensor() || ratio(cached_, oom_.own_bytes) < tuning::kScrapShare ||
+        !cache_would_do() || shortfall_.need.demand.peak() > shortfall_.room_bytes)
+      return std::nullopt;
     OomCause cause{"fragmentation",
                    "There was enough memory, free and cached, but not in one piece.",
                    "start the job with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"};
@@ -153,10 +172,11 @@ class Causes {
       cause.fix =
           "the cache cannot give this memory back, as when it belongs to a CUDA graph or "
           "a private pool. Release those, or share one pool between graphs";
+      return with_remedy(cause, "release-pools", cached_);
     }
     const auto& segments = failures_.snapshot.segments;
     if (segments.empty() || ratio(segments.front().free_bytes, cached_) < tuning::kCauseShare)
-      return cause;
+      return with_remedy(cause, "expandable-segments", cached_);
     const ledger::PartlyUsedSegment& segment = segments.front();
     const Site* owner = site_of(segment.largest);
     cause.sites = {owner};
@@ -167,97 +187,62 @@ class Causes {
         ", or allocate the block at {} before the large temporaries, or call "
         "torch.cuda.empty_cache() before it",
         format_place(owner));
-    return cause;
+    return with_remedy(cause, "expandable-segments", cached_);
   }
 
   std::optional<OomCause> growth() const {
-    uint64_t grown = 0;
-    const Leak* lead = nullptr;
-    for (const Leak& leak : analysis_.leaks) {
-      if (leak.process != &process_ || leak.ending == Trend::Ending::kPreparation ||
-          leak.lead().window().middle() > failures_.last.call_count)
-        continue;
-      const uint64_t held = held_by(leak);
-      grown += held;
-      if (lead == nullptr && held > 0) lead = &leak;
-    }
-    if (lead == nullptr || ratio(grown, oom_.own_bytes) < tuning::kCauseShare) return left_behind();
-    const Site* site = lead->lead().blame->site;
+    if (ratio(shortfall_.leaked_bytes, oom_.own_bytes) < tuning::kCauseShare) return left_behind();
+    const Leak& lead = *shortfall_.leaks.front();
+    const Site* site = lead.lead().blame->site;
     const std::string place = format_place(site);
     const std::string reason =
-        lead->kind == Leak::Kind::kCopies
+        lead.kind == Leak::Kind::kCopies
             ? fmt::format(
                   "This had fitted before, but {} of earlier copies from {} was still alive.",
-                  format_size(lead->stale_bytes), place)
+                  format_size(lead.stale_bytes), place)
             : fmt::format("Memory had grown by {}, step by step, most of all at {}.",
-                          format_size(grown), place);
-    const std::string where = lead->keeper ? "" : "at " + place + ", ";
-    return OomCause{"growth", reason, where + fix_for_leak(*lead), {site}, lead->keeper};
+                          format_size(shortfall_.leaked_bytes), place);
+    const std::string where = lead.keeper ? "" : "at " + place + ", ";
+    OomCause cause{"growth", reason,      where + fix_for_leak(lead),
+                   {site},   lead.keeper, remedies(true)};
+    if (cause.remedies.empty())
+      cause.remedies = {{"free-stale", "", shortfall_.need.demand.earlier}};
+    cause.remedies.front().text = cause.fix;
+    if (lead.kind == Leak::Kind::kKeyValues) cause.remedies.front().name = "limit-length";
+    return cause;
   }
 
+  // One step's or one attempt's remains are no trend. They are the cause if it fits without them.
   std::optional<OomCause> left_behind() const {
-    const std::optional<Keeper> keeper = idle_keeper_at(process_, *analysis_.job.code, failures_);
-    if (!keeper || ratio(keeper->bytes, oom_.own_bytes) < tuning::kCauseShare) return std::nullopt;
-    const bool is_retry = keeper->steps.front()->type.ends_with("OutOfMemoryError");
-    return OomCause{"growth",
-                    fmt::format("{} of earlier work was still alive.", format_size(keeper->bytes)),
-                    fix_for_keeper(*keeper, {.follows_failure = is_retry}),
-                    {},
-                    keeper};
+    const Held* earlier = shortfall_.holdings.largest_of(Use::kEarlier);
+    const std::vector<Remedy> all =
+        oom_.is_tensor() ? remedies_for(shortfall_, false) : std::vector<Remedy>();
+    if (all.empty() || all.front().kind != Remedy::Kind::kFreeStale || !all.front().is_enough ||
+        ratio(all.front().frees_bytes, oom_.own_bytes) < tuning::kScrapShare)
+      return std::nullopt;
+    return OomCause{.name = "growth",
+                    .reason = fmt::format("{} of earlier work was still alive, most of it from {}.",
+                                          format_size(shortfall_.need.demand.earlier),
+                                          format_place(earlier->blame->site)),
+                    .sites = {earlier->blame->site},
+                    .keeper = shortfall_.keeper,
+                    .remedies = remedies()};
   }
 
-  uint64_t held_by(const Leak& leak) const {
-    if (leak.device() != failures_.device) return 0;
-    if (leak.ending == Trend::Ending::kRanOut && oom_.outcome <= Oom::Outcome::kGaveUp)
-      return leak.bytes;
-    uint64_t bytes = 0;
-    for (const ledger::Holding& holding : failures_.snapshot.holdings) {
-      const auto trend =
-          std::ranges::find(leak.trends, &process_.totals_of(holding), &Trend::totals);
-      if (trend != leak.trends.end()) bytes += std::min(holding.amount.bytes, trend->bytes);
-    }
-    return bytes;
-  }
-
-  const char* way_to_hold_less() const {
-    if (!oom_.is_tensor()) {
-      return "free what is no longer needed before this line, or work on the data in parts";
-    }
-    const Purpose& purpose = process_.stacks.blame(failures_.stack).purpose;
-    const bool loads = purpose.phase == Phase::kLoading && purpose.role != Role::kOther;
-    const bool sets_up_optimizer = purpose.role == Role::kOptimizerState ||
-                                   process_.stacks.calls(failures_.stack, Call::kOptimizerSetUp);
-    // Weights or an optimizer's state have fitted once already.
-    if (sets_up_optimizer ? failures_.last.step > 1 : loads && failures_.last.model_calls > 0) {
-      return "free what the earlier work still holds before this line: drop the last references to "
-             "its models, optimizers and outputs, or move them to the CPU";
-    }
-    if (loads && !sets_up_optimizer) {
-      return "the weights do not fit, whatever the batch: use a smaller dtype, load checkpoints "
-             "with map_location=\"cpu\", or divide the model between GPUs";
-    }
-    if (sets_up_optimizer) {
-      return "the optimizer's state does not fit: train fewer parameters, use an optimizer with "
-             "less state, or shard it (ZeroRedundancyOptimizer, FSDP)";
-    }
-    return "hold less at once: use a smaller batch with gradient accumulation, mixed precision or "
-           "activation checkpointing, and evaluate under torch.no_grad()";
-  }
-
-  const Analysis& analysis_;
-  const Oom& oom_;
+  const Job& job_;
+  const Shortfall& shortfall_;
+  const Oom& oom_ = shortfall_.oom;
   const Process& process_ = *oom_.process;
   const ledger::Failures& failures_ = *oom_.failures;
   uint64_t capacity_ = oom_.gpu().total_bytes;
-  uint64_t needed_ = oom_.is_context() ? tuning::kContextBytes
-                                       : device_bytes_for(failures_.request, oom_.is_tensor());
+  uint64_t needed_ = shortfall_.needed_bytes;
   uint64_t cached_ = failures_.balance.idle();
 };
 
 }  // namespace
 
-OomCause classify_cause(const Analysis& analysis, const Oom& oom) {
-  return Causes(analysis, oom).cause();
+OomCause classify_cause(const Job& job, const Shortfall& shortfall) {
+  return Causes(job, shortfall).cause();
 }
 
 }  // namespace vramtrace

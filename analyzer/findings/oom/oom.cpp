@@ -5,11 +5,11 @@
 #include <ranges>
 
 #include "analyzer/analyses/tuning.h"
-#include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
-#include "analyzer/blame/places.h"
 #include "analyzer/findings/detectors.h"
 #include "analyzer/findings/oom/cause.h"
+#include "analyzer/findings/oom/held_rows.h"
+#include "analyzer/frameworks/operators.h"
 
 namespace vramtrace {
 
@@ -45,16 +45,10 @@ void add_occupants(const Job& job, const Oom& oom, Finding& finding) {
   const ledger::Balance& held = oom.failures->balance;
   const std::optional<uint64_t> block = oom.failures->snapshot.largest_free_block;
   const uint64_t direct = held.direct + held.pooled;
-  if (oom.own_bytes > 0) {
-    finding.say("This process held {}: tensors {}, cached {}, direct {}, context and other {}.",
-                format_size(oom.own_bytes), format_size(held.tensor), format_size(held.idle()),
-                format_size(direct),
-                format_size(less_or_zero(oom.own_bytes, held.live() + held.idle())));
-  }
   if (oom.other_bytes > 0) finding.details.push_back(describe_neighbours(job, oom));
   finding.say("{}{} of {} was free.", oom.saw_device ? "" : "At most ",
               format_size(oom.free_bytes()), format_size(oom.gpu().total_bytes));
-  if (block.value_or(0) > 0) {
+  if (block.value_or(0) > 0 && ratio(held.idle(), oom.own_bytes) >= tuning::kScrapShare) {
     const uint64_t lack = less_or_zero(oom.failures->request, *block);
     const bool is_close =
         oom.is_tensor() && lack > 0 && ratio(lack, *block) < tuning::kSizeTolerance;
@@ -75,15 +69,53 @@ void add_holding_lines(const Oom& oom, Finding& finding) {
   const Process& process = *oom.process;
   std::vector<ledger::Holding> live = oom.failures->snapshot.holdings;
   std::erase_if(live, [&](auto& one) { return process.totals_of(one).memory == Memory::kCache; });
-  std::vector<std::string> list;
-  for (const AccountLine& line : group_by_line(live, process.state(), process.stacks)) {
-    const double share = ratio(line.bytes, oom.gpu().total_bytes + 1);
-    if (list.size() == kMaxHoldingLines || share < tuning::kScrapShare) break;
-    list.push_back(fmt::format("{} ({} in {})", format_place(line.blame->site),
-                               format_size(line.bytes), format_count(line.count, "block")));
-    finding.add_other_site(line.blame->site);
+  const std::vector<AccountLine> lines = group_by_line(live, process.state(), process.stacks);
+  if (finding.other_sites.empty() && !lines.empty() &&
+      lines.front().blame->site == finding.blame.site)
+    finding.other_sites_label = "Also held memory";
+  for (const AccountLine& line : lines | std::views::take(kMaxHoldingLines)) {
+    if (ratio(line.bytes, oom.gpu().total_bytes + 1) >= tuning::kScrapShare)
+      finding.add_other_site(line.blame->site);
   }
-  if (!list.empty()) finding.say("Most was held by {}.", join(list, ", "));
+}
+
+FailedRequest request_of(const Shortfall& shortfall) {
+  const Process& process = *shortfall.oom.process;
+  const Held& request = shortfall.holdings.request();
+  const uint32_t stack = request.blame->stack;
+  return {shortfall.holdings.stage,
+          operator_in(process.stacks.sites(stack)),
+          request.shape->sizes,
+          std::string(request.dtype().name),
+          name_of_layer(*process.records, request.layer),
+          process.records->layers[request.layer].type,
+          process.stacks.autograd_node(stack)};
+}
+
+void add_need(const Shortfall& shortfall, Finding& finding) {
+  const ledger::Failures& failures = *shortfall.oom.failures;
+  const uint64_t need = shortfall.need.demand.peak();
+  if (shortfall.missed_bytes > 0) finding.add_figure("missed_bytes", shortfall.missed_bytes);
+  finding.add_figure("needed_bytes", need);
+  finding.add_figure("room_bytes", shortfall.room_bytes);
+  if (ratio(need, failures.balance.live() + failures.request) > 1 + tuning::kSizeTolerance) {
+    finding.say(
+        "{} would take about {}, and there is room for {}.",
+        shortfall.holdings.stage.phase == Phase::kLoading ? "Loading it all" : "The whole step",
+        format_size(need), format_size(shortfall.room_bytes));
+  }
+}
+
+std::string summary_of(const Shortfall& shortfall, const Finding& finding) {
+  const Oom& oom = shortfall.oom;
+  const std::string stage = format_stage(shortfall.holdings.stage);
+  const bool has_miss = shortfall.missed_bytes > 0 && oom.saw_device && !oom.is_context();
+  return fmt::format("{} {}{}: {} did not fit{} ({})",
+                     oom.is_problem() ? "Out of" : "Handled running out of",
+                     oom.is_host() ? "pinned host memory" : "memory" + finding.where(),
+                     stage.empty() ? "" : " " + stage,
+                     oom.is_context() ? "a context" : format_size(oom.failures->request),
+                     has_miss ? ", by " + format_size(shortfall.missed_bytes) : "", finding.cause);
 }
 
 std::string describe_outcome(const Oom& oom) {
@@ -93,35 +125,48 @@ std::string describe_outcome(const Oom& oom) {
     return "The job caught it and exited with 0, as a test, a probe or a search for a size does.";
   if (oom.outcome == Outcome::kSurvived)
     return "The job went on, as after a search for a batch size or an algorithm.";
-  return fmt::format("The job went on, but this line failed {} times through the run.",
-                     oom.failures->count - oom.failures->recovered);
+  return fmt::format("The job went on, but this line failed {} through the run.",
+                     format_count(oom.failures->count - oom.failures->recovered, "time"));
+}
+
+std::string fix_of(const OomCause& cause) {
+  if (cause.remedies.empty()) return cause.fix;
+  // A tensor larger than the GPU often comes from a broadcast that nobody meant.
+  return (cause.name == std::string_view("too-large") ? "check the tensor's shape. If it is right, "
+                                                      : "") +
+         format_remedies(cause.remedies);
 }
 
 Finding describe(const Analysis& analysis, const std::vector<Oom>& ooms) {
   const Job& job = analysis.job;
-  const Oom& worst = *std::ranges::min_element(ooms, {}, &Oom::outcome);
+  Oom worst = *std::ranges::min_element(ooms, {}, &Oom::outcome);
+  const Severity shared_severity = severity_of(worst);
+  const Shortfall shortfall(worst, analysis.leaks, *job.code);
+  // No search for a size needs gradients that the job has turned off elsewhere.
+  if (worst.outcome == Outcome::kSurvived && shortfall.habits.has_no_backward &&
+      shortfall.habits.others_have_no_gradients)
+    worst.outcome = Outcome::kRecurring;
   Finding finding{.severity = severity_of(worst)};
   finding.blame_stack(*worst.process, worst.failures->stack);
   for (const Oom& oom : ooms) {
-    if (severity_of(oom) != finding.severity) continue;
+    if (severity_of(oom) != shared_severity) continue;
     if (std::ranges::count(finding.processes, oom.process) == 0)
       finding.bytes += oom.failures->request;
     finding.add_process(*oom.process, oom.device());
   }
   finding.add_figure("request_bytes", worst.failures->request);
 
-  OomCause cause = classify_cause(analysis, worst);
+  OomCause cause = classify_cause(job, shortfall);
   finding.cause = cause.name;
   finding.keeper = cause.keeper;
-  finding.fix = (worst.is_problem() ? "" : "if it is not meant, ") + cause.fix;
+  finding.fix = (worst.is_problem() ? "" : "if it is not meant, ") + fix_of(cause);
+  finding.explanation = {request_of(shortfall), held_rows(shortfall), std::move(cause.remedies)};
   finding.add_other_sites("Took the memory", cause.sites);
-  finding.summary = fmt::format(
-      "{} {}: {} did not fit ({})", worst.is_problem() ? "Out of" : "Handled running out of",
-      worst.is_host() ? "pinned host memory" : "memory" + finding.where(),
-      worst.is_context() ? "a context" : format_size(worst.failures->request), cause.name);
+  finding.summary = summary_of(shortfall, finding);
   if (job.processes.size() > 1) finding.summary += ", in " + format_processes(finding.processes);
   finding.details.push_back(std::move(cause.reason));
   if (!worst.is_host()) add_occupants(job, worst, finding);
+  if (worst.gpu().total_bytes > 0) add_need(shortfall, finding);
   add_holding_lines(worst, finding);
   if (worst.outcome != Outcome::kFatal) finding.details.push_back(describe_outcome(worst));
   return finding;

@@ -166,6 +166,7 @@ class PerfettoProcess : public Listener {
         return note("the job is over, and clean-up starts");
       case Op::kUse:
       case Op::kMark:
+      case Op::kAdopt:
         return;
     }
     show_balance(device, now_ns_, state.devices[device].now);

@@ -41,6 +41,14 @@ Json finding_json(const Finding& finding, Tables& tables) {
   json["remark"] = clipped(finding.site_remark);
   json["route"] = clipped(route_of(finding.blame));
   json["details"] = Json::array();
+  json["held"] = Json::array();
+  if (finding.explanation) {
+    const Site* library = finding.blame.library_line();
+    json["routeSource"] = clipped(library != nullptr ? library->source : "");
+    json["details"].push_back(clipped(request_sentence(finding), kMaxProse));
+    for (const HeldRow& row : rows_worth_showing(*finding.explanation))
+      json["held"].push_back({format_size(row.bytes), row.label, clipped(row.where)});
+  }
   for (const std::string& text : finding.details)
     json["details"].push_back(clipped(text, kMaxProse));
   json["sequel"] = Json::array();
@@ -94,7 +102,8 @@ void add_job(const Report& report, Json& data) {
   data["headline"] = job.processes.empty() ? "nothing was recorded" : headline(report);
   data["simulated"] = job.is_simulated();
   data["duration"] = job.duration_ns() / 1000;
-  data["moment"] = static_cast<int>(report.moment);
+  data["moment"] = static_cast<int>(std::min(report.moment, Report::Moment::kTime));
+  if (report.moment == Report::Moment::kFailure) data["at"] = "the failure";
   if (job.at_ns) data["at"] = format_moment(*job.at_ns);
   for (size_t role = 0; role < kRoles; ++role) data["roles"].push_back(role_in_words(role));
   data["processes"] = Json::array();

@@ -43,7 +43,7 @@ size_t Tables::frame(const Sites& stack) {
 
 size_t Tables::line(const Blame* blame) {
   if (blame == nullptr) return 0;
-  return lines.number_of({site(blame->site), site(blame->package_via())});
+  return lines.number_of({site(blame->site), site(blame->library_line())});
 }
 
 }  // namespace vramtrace::html

@@ -29,6 +29,7 @@ Json pair_json(const GpuPair& pair) {
     Json entry;
     entry["site"] = known_site_json(line.site());
     entry["site_before"] = site_json(line.before);
+    entry["via"] = site_json(line.library_line);
     entry["bytes_before"] = line.bytes_before;
     entry["bytes_after"] = line.bytes_after;
     json["sites"].push_back(std::move(entry));

@@ -47,6 +47,7 @@ Json lines_json(const std::vector<AccountLine>& lines, const Process& process) {
     entry["count"] = line.count;
     entry["via"] = site_json(line.blame->via);
     entry["libraries"] = line.bytes_by_library;
+    entry["autograd_nodes"] = line.bytes_by_node;
     entry["stack"] = sites_json(process.stacks.sites(line.blame->stack));
     json.push_back(std::move(entry));
   }
@@ -114,6 +115,38 @@ Json process_json(const Process& process) {
   return json;
 }
 
+void add_stage(const Stage& stage, Json& json) {
+  json["phase"] = stage.phase != Phase::kNone ? Json(name_of(stage.phase)) : Json();
+  json["step"] = or_null(stage.step);
+}
+
+void add_explanation(const Explanation& explanation, Json& json) {
+  const FailedRequest& failed = explanation.request;
+  Json request;
+  request["operator"] = or_null(failed.operator_name);
+  request["shape"] = failed.sizes.empty() ? Json() : Json(failed.sizes);
+  request["dtype"] = or_null(failed.dtype);
+  request["module"] = or_null(failed.layer);
+  request["module_type"] = or_null(failed.layer_type);
+  request["autograd_node"] = or_null(failed.autograd_node);
+  add_stage(failed.stage, request);
+  json["request"] = std::move(request);
+  json["held"] = Json::array();
+  for (const HeldRow& row : explanation.held) {
+    json["held"].push_back({{"role", row.role},
+                            {"bytes", row.bytes},
+                            {"scales_with_batch", row.scales_with_batch},
+                            {"where", row.where}});
+  }
+  json["remedies"] = Json::array();
+  for (const Advice& advice : explanation.remedies) {
+    json["remedies"].push_back({{"name", advice.name},
+                                {"text", advice.text},
+                                {"frees_bytes", advice.frees_bytes},
+                                {"needs_next", !advice.is_enough}});
+  }
+}
+
 Json finding_json(const Finding& finding) {
   Json json;
   json["kind"] = finding.kind;
@@ -136,6 +169,7 @@ Json finding_json(const Finding& finding) {
   json["figures"] = finding.figures;
   if (!finding.cause.empty()) json["cause"] = finding.cause;
   json["fix"] = finding.fix;
+  if (finding.explanation) add_explanation(*finding.explanation, json);
   return json;
 }
 
@@ -165,6 +199,7 @@ Json sites_json(const Sites& sites) {
 Json account_json(const Account& account, const Process& process) {
   Json json;
   json["seconds"] = static_cast<double>(account.time_ns) / 1e9;
+  add_stage(stage_of(process, account.request, account.moment), json);
   json["total_bytes"] = account.total_bytes();
   json["tensor_bytes"] = account.tensor_bytes;
   json["cached_bytes"] = account.cached_bytes;
@@ -173,6 +208,14 @@ Json account_json(const Account& account, const Process& process) {
   json["unattributed_bytes"] = or_null(account.unattributed_bytes);
   json["sites"] = lines_json(account.lines, process);
   json["cache_sites"] = lines_json(account.cache_lines, process);
+  json["modules"] = Json::array();
+  for (const LayerRow& row : fold_layers(*process.records, account.layers)) {
+    json["modules"].push_back({{"name", row.name},
+                               {"type", row.type},
+                               {"bytes", row.bytes},
+                               {"count", row.count},
+                               {"layers", row.layers}});
+  }
   const RoleBytes roles = split_by_role(process, account);
   for (size_t role = 0; role < kRoles; ++role) {
     json["tensor_roles"][kRoleNames[role]] = roles[role];

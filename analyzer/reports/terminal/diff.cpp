@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/analyses/roles.h"
+#include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 #include "analyzer/reports/diff.h"
 #include "analyzer/reports/phrases.h"
@@ -54,7 +55,10 @@ void write_changed_lines(Page& page, const GpuPair& pair) {
   if (!pair.lines.empty())
     page.line("  {}", changed.empty() ? "Every line holds the same." : "By line:");
   page.some_of(changed, kMaxChangedLines, "  ", [&](const LinePair& line) {
-    write_change(page, line.bytes_before, line.bytes_after, place_and_source(line.site()));
+    const bool shows_library = line.library_line != nullptr &&
+                               std::ranges::count(pair.lines, line.site(), &LinePair::site) > 1;
+    write_change(page, line.bytes_before, line.bytes_after,
+                 place_and_source(shows_library ? line.library_line : line.site()));
   });
 }
 
@@ -86,27 +90,58 @@ void write_pair(Page& page, const GpuPair& pair) {
   write_changed_lines(page, pair);
 }
 
+// GPUs do not pool their memory, so it is the highest peak that has to fit.
+void write_headline(Page& page, const Comparison& comparison) {
+  uint64_t before = 0;
+  uint64_t after = 0;
+  for (const GpuPair& pair : comparison.gpus) {
+    before = std::max(before, pair.before.highest_bytes());
+    after = std::max(after, pair.after.highest_bytes());
+  }
+  const size_t count = comparison.gpus.size();
+  page.line("vramtrace: {} before, {} after{}: {}{}", format_size(before), format_size(after),
+            count > 1 ? fmt::format(", as the highest of {} peaks", count) : "",
+            painted_change(before, after), comparison.is_simulated() ? " (simulated GPUs)" : "");
+}
+
+// Ranks mostly change alike, and then the first stands for the rest.
+void write_pairs(Page& page, const Comparison& comparison) {
+  std::vector<const GpuPair*> changed;
+  for (const GpuPair& pair : comparison.gpus) {
+    if (!pair.is_equal()) changed.push_back(&pair);
+  }
+  const size_t equal = comparison.gpus.size() - changed.size();
+  if (changed.empty()) return page.line("Every part and every line holds the same.");
+  std::ranges::stable_sort(changed, std::greater(), [](const GpuPair* pair) {
+    return distance(pair->before.highest_bytes(), pair->after.highest_bytes());
+  });
+  const auto alike = group_by(std::move(changed), [](const GpuPair* pair) {
+    const Side& either = pair->either();
+    return std::tuple(pair->before.highest_bytes(), pair->after.highest_bytes(),
+                      pair->before.peak().live_bytes(), pair->after.peak().live_bytes(),
+                      either.process->gpus.size() > 1 ? either.use->gpu.ordinal : -1);
+  });
+  page.some_of(alike, kMaxPairs, "\n", [&](const std::vector<const GpuPair*>& group) {
+    write_pair(page, *group.front());
+    std::vector<const Process*> others;
+    for (const GpuPair* pair : std::span(group).subspan(1))
+      others.push_back(pair->either().process);
+    if (!others.empty()) page.line("  The same totals: {}", format_processes(others));
+  });
+  if (equal > 0)
+    page.line("\nEqual in every part and line: {}.", format_count(equal, "other peak"));
+  page.line("");
+}
+
 }  // namespace
 
 std::string render_diff_text(const Comparison& comparison, const Terminal& terminal) {
-  uint64_t before = 0;
-  uint64_t after = 0;
-  std::vector<const GpuPair*> pairs;
-  for (const GpuPair& pair : comparison.gpus) {
-    before += pair.before.highest_bytes();
-    after += pair.after.highest_bytes();
-    pairs.push_back(&pair);
-  }
-  std::ranges::stable_sort(pairs, std::greater(), [](const GpuPair* pair) {
-    return distance(pair->before.highest_bytes(), pair->after.highest_bytes());
-  });
   Page page(terminal);
-  page.line("vramtrace: {} before, {} after: {}{}", format_size(before), format_size(after),
-            painted_change(before, after), comparison.is_simulated() ? " (simulated GPUs)" : "");
-  page.some_of(pairs, kMaxPairs, "\n", [&](const GpuPair* pair) { write_pair(page, *pair); });
-  page.line("\n{}", comparison.environment.empty()
-                        ? "The GPUs, versions and settings are the same."
-                        : paint(Style::kBold, "GPUs, versions and settings that differ"));
+  write_headline(page, comparison);
+  write_pairs(page, comparison);
+  page.line("{}", comparison.environment.empty()
+                      ? "The command, GPUs, versions and settings are the same."
+                      : paint(Style::kBold, "GPUs, versions and settings that differ"));
   for (const SettingChange& change : comparison.environment) {
     page.line("  {}: {} -> {}", change.name, change.before.value_or("(none)"),
               change.after.value_or("(none)"));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "analyzer/analyses/roles.h"
 #include "analyzer/base/groups.h"
@@ -53,6 +54,9 @@ void write_site(Page& page, const Finding& finding) {
 
   const std::string route = route_of(blame);
   if (!route.empty()) page.line("  via {}", route);
+  if (const Site* library = blame.library_line();
+      finding.explanation && library != nullptr && !library->source.empty())
+    page.line("      {}", cuttable_source(library));
   for (const Site* statement : finding.imports)
     page.line("  imported by {}", place_and_source(statement));
   if (const std::string caveat = caveat_of(blame); !caveat.empty()) page.line("  {}", caveat);
@@ -68,13 +72,23 @@ void write_keeper(Page& page, const Keeper& keeper, const Site* shown = nullptr)
   for (const Site* rival : keeper.rivals) page.line("  or at {}", place_and_source(rival));
 }
 
+void write_held(Page& page, const Explanation& explanation) {
+  std::vector<Row> rows;
+  for (const HeldRow& row : rows_worth_showing(explanation))
+    rows.push_back({fmt::format("{:>9}", format_size(row.bytes)), row.label, cuttable(row.where)});
+  page.table(rows, "><<", rows.size());
+}
+
 void write_finding(Page& page, const Finding& finding) {
   page.line("\n{}  {}", paint(finding.severity), paint(Style::kBold, finding.summary));
   // A leak leads with its keeper, and a failure with the line that failed.
   const bool keeper_leads = finding.kind == "growth";
   if (finding.keeper && keeper_leads) write_keeper(page, *finding.keeper, finding.blame.site);
   write_site(page, finding);
+  if (const std::string request = request_sentence(finding); !request.empty())
+    page.paragraph(request, "  ", "  ");
   if (!finding.details.empty()) page.paragraph(join(finding.details, " "), "  ", "  ");
+  if (finding.explanation) write_held(page, *finding.explanation);
   for (const std::string& part : finding.sequel) page.paragraph(part, "  - ", "    ");
   if (finding.keeper && !keeper_leads) write_keeper(page, *finding.keeper);
   page.some_of(finding.other_sites, kMaxOtherSites, "  ", [&](const Site* site) {
@@ -85,26 +99,57 @@ void write_finding(Page& page, const Finding& finding) {
   }
 }
 
-// Such as "  (via trainer.py:40, 8.0 MiB by cuBLAS)".
-std::string remarks_on(const AccountLine& line) {
+// Such as "  (via trainer.py:40, 8.0 MiB by cuBLAS)". `above` is null for the first row.
+std::string remarks_on(const AccountLine& line, const AccountLine* above) {
   std::string text;
-  if (const Site* via = line.blame->package_via()) text = ", via " + format_place(via);
-  for (const auto& [library, bytes] : line.bytes_by_library) {
-    if (library != "PyTorch") text += fmt::format(", {} by {}", format_size(bytes), library);
+  if (line.shows_library) {
+    if (above == nullptr || !above->shows_library || above->blame->site != line.blame->site)
+      text = ", under " + format_place(line.blame->site);
+  } else if (const Site* via = line.blame->library_line()) {
+    text = ", via " + format_place(via);
   }
+  std::string libraries;
+  uint64_t by_libraries = 0;
+  for (const auto& [library, bytes] : line.bytes_by_library) {
+    if (library == "PyTorch") continue;
+    libraries += fmt::format(", {} by {}", format_size(bytes), library);
+    by_libraries += bytes;
+  }
+  // The first node that calls a library gets its workspaces, and says nothing by that.
+  const auto node =
+      std::ranges::max_element(line.bytes_by_node, {}, [](auto& one) { return one.second; });
+  if (node != line.bytes_by_node.end() && node->second > 2 * by_libraries)
+    text += fmt::format(", {} by {}", format_size(node->second), node->first);
+  text += libraries;
   return text.empty() ? "" : "  " + paint(Style::kFaint, fmt::format("({})", text.substr(2)));
 }
 
-void write_lines(Page& page, const Account& account) {
+void write_modules(Page& page, const Process& process, const Account& account, size_t most) {
   std::vector<Row> rows;
+  uint64_t outside = account.live_bytes();
+  for (const LayerRow& row : fold_layers(*process.records, account.layers)) {
+    outside = less_or_zero(outside, row.bytes);
+    const std::string type = row.name != row.type ? row.type : "";
+    const std::string count = row.layers > 1 ? fmt::format("({} of them)", row.layers) : "";
+    rows.push_back({fmt::format("{:>9}", format_size(row.bytes)), fmt::format("{:>4} x", row.count),
+                    paint(Style::kPlace, row.name), type, paint(Style::kFaint, count)});
+  }
+  page.table(rows, ">><<<", most);
+  if (outside > 0) page.line("  {:>9}  in no module", format_size(outside));
+}
+
+void write_lines(Page& page, const Account& account, size_t most) {
+  std::vector<Row> rows;
+  const AccountLine* above = nullptr;
   for (const AccountLine& line : account.lines) {
-    const Site* site = line.blame->site;
-    const std::string source = cuttable_source(site) + remarks_on(line);
+    const Site* site = line.shown();
+    const std::string source =
+        cuttable_source(site) + remarks_on(line, std::exchange(above, &line));
     rows.push_back({fmt::format("{:>9}", format_size(line.bytes)),
                     fmt::format("{:>4} x", line.count), painted_place(site),
                     source.substr(source.starts_with("  ") ? 2 : 0)});
   }
-  page.table(rows, ">><<", kMaxLines);
+  page.table(rows, ">><<", most);
 }
 
 void write_hidden_growth(Page& page, const Job& job, const Entry& entry, uint64_t until_ns) {
@@ -134,7 +179,7 @@ void write_other_parts(Page& page, const Report& report, const Entry& entry) {
   if (account.unattributed_bytes < kWorthALine && entry.bytes < account.total_bytes() + kWorthALine)
     return;
   write_hidden_growth(page, report.job, entry,
-                      report.moment == Report::Moment::kTime ? account.time_ns : UINT64_MAX);
+                      report.moment >= Report::Moment::kTime ? account.time_ns : UINT64_MAX);
 }
 
 // "parameters 1.0 GiB | activations 512 MiB", without the roles that hold nothing.
@@ -150,21 +195,26 @@ std::string format_roles(const RoleBytes& roles) {
 
 void write_account(Page& page, const Report& report, const Entry& entry) {
   const auto& [process, use, account, bytes] = entry;
-  const std::string moment = report.moment == Report::Moment::kPeak ? "Peak"
-                             : report.moment == Report::Moment::kEnd
-                                 ? "At the end"
+  const std::string moment = report.moment == Report::Moment::kPeak  ? "Peak"
+                             : report.moment == Report::Moment::kEnd ? "At the end"
+                             : report.moment == Report::Moment::kFailure
+                                 ? "At the failure"
                                  : "At " + format_moment(report.job.at_ns.value_or(0));
   const std::string who = report.job.processes.size() > 1 ? process->label() + ", " : "";
   const std::string capacity =
       use->gpu.total_bytes > 0 ? fmt::format(" of {}", format_size(use->gpu.total_bytes)) : "";
-  page.line("\n{} ({}cuda:{}): {}{}",
+  const std::string stage = format_stage(stage_of(*process, account->request, account->moment));
+  const std::string when = stage.empty() ? "" : ", " + stage;
+  const bool is_later = format_size(bytes) != format_size(account->total_bytes());
+  page.line("\n{} ({}cuda:{}): {}{}{}",
             paint(Style::kBold, fmt::format("{} on GPU {}", moment, use->gpu.index)), who,
-            use->gpu.ordinal, paint(Style::kBold, format_size(bytes)), capacity);
+            use->gpu.ordinal, paint(Style::kBold, format_size(bytes)), capacity,
+            is_later ? "" : when);
   // The lines are those of the most live bytes, and the cache can go on growing after that.
-  if (format_size(bytes) != format_size(account->total_bytes())) {
-    page.line("  That was at {}. The most was live at {}, when the total was {}:",
+  if (is_later) {
+    page.line("  That was at {}. The most was live at {}{}, when the total was {}:",
               format_duration(report.job.time_of(*process, use->highest.time_ns)),
-              format_duration(report.job.time_of(*process, account->time_ns)),
+              format_duration(report.job.time_of(*process, account->time_ns)), when,
               format_size(account->total_bytes()));
   }
   const bool estimated = context_of(*use).estimated;
@@ -174,7 +224,12 @@ void write_account(Page& page, const Report& report, const Entry& entry) {
             size_or_unknown(account->context_bytes), size_or_unknown(account->unattributed_bytes));
   if (account->tensor_bytes > 0)
     page.paragraph(format_roles(split_by_role(*process, *account)), "  Tensors: ", "    ");
-  write_lines(page, *account);
+  const size_t rows = report.rows.value_or(kMaxLines);
+  if (report.is_by_module) {
+    write_modules(page, *process, *account, rows);
+  } else {
+    write_lines(page, *account, rows);
+  }
   write_other_parts(page, report, entry);
 }
 
@@ -226,7 +281,7 @@ void write_pinned(Page& page, const Report& report) {
   if (most.pinned_peak.direct_bytes < kWorthALine) return;
   page.line("\n{} ({}): {}", paint(Style::kBold, "Peak of pinned host memory"), most.label(),
             format_size(most.pinned_peak.direct_bytes));
-  write_lines(page, most.pinned_peak);
+  write_lines(page, most.pinned_peak, report.rows.value_or(kMaxLines));
 }
 
 struct Opened {

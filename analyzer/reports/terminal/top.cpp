@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <ranges>
 
 #include "analyzer/base/groups.h"
@@ -156,12 +157,16 @@ Section line_section(const std::vector<ProcessRow>& processes) {
   std::vector<Held> all;
   for (const auto& [process, use, running, state] : processes) {
     for (const AccountLine& line : use->end.lines) {
-      all.push_back({line.blame->site, line.blame->package_via(), false, use->gpu.index, line.bytes,
-                     line.count});
+      all.push_back({line.blame->site, line.blame->library_line(), false, use->gpu.index,
+                     line.bytes, line.count});
     }
     if (use->context == nullptr || use->end.context_bytes.value_or(0) == 0) continue;
     all.push_back({process->stacks.site(use->context->stack), nullptr, true, use->gpu.index,
                    *use->end.context_bytes, 1});
+  }
+  std::map<const Site*, std::set<const Site*>> vias;
+  for (const Held& one : all) {
+    if (!one.is_context) vias[one.site].insert(one.via);
   }
   std::vector<std::pair<uint64_t, Row>> sums;
   for (const auto& group : group_by(
@@ -176,11 +181,14 @@ Section line_section(const std::vector<ProcessRow>& processes) {
     }
     const Held& first = group.front();
     const std::string numbered = format_numbered("", gpus);
+    const bool shows_library = first.via != nullptr && vias[first.site].size() > 1;
+    const Site* shown = shows_library ? first.via : first.site;
     sums.emplace_back(
         bytes,
         Row{numbered.substr(numbered.find(' ') + 1), format_size(bytes),
-            format_count(count, first.is_context ? "context" : "block"), painted_place(first.site),
-            first.via != nullptr ? "via " + format_place(first.via) : cuttable_source(first.site)});
+            format_count(count, first.is_context ? "context" : "block"), painted_place(shown),
+            first.via != nullptr && !shows_library ? "via " + format_place(first.via)
+                                                   : cuttable_source(shown)});
   }
   std::ranges::stable_sort(sums, std::greater(), [](auto& sum) { return sum.first; });
   std::vector<Row> rows = {{"GPU", "HOLDS", "IN", "LINE", ""}};

@@ -32,6 +32,7 @@ function blamedLine(finding) {
     make("p", make("code.place", fullPlace(site)), finding.remark && ` (${finding.remark})`),
     site.source && make("pre", site.source),
     finding.route && make("p.hint", "via ", make("code", finding.route)),
+    finding.routeSource && make("pre", finding.routeSource),
   );
 }
 
@@ -42,6 +43,13 @@ function keeperBlock(keeper) {
     keeper.site !== 0 && blamedLine(keeper),
     make("ul.sites", keeper.rivals.map((site) => siteRow(site, "or at"))),
   );
+}
+
+function heldTable(rows) {
+  const cells = (
+    [size, label, where],
+  ) => [make("td", size), make("td", label), make("td.hint", where)];
+  return make("table.held", make("tbody", rows.map((row) => make("tr", cells(row)))));
 }
 
 function findingBody(finding, showView) {
@@ -58,6 +66,7 @@ function findingBody(finding, showView) {
       finding.keeper && keeperBlock(finding.keeper),
       finding.site !== 0 && blamedLine(finding),
       make("p.evidence", keepUnits([finding.caveat, ...finding.details].join(" ").trim())),
+      finding.held.length > 0 && heldTable(finding.held),
       make("ul.sequel", finding.sequel.map((text) => make("li", keepUnits(text)))),
       make("ul.sites", imports, others),
       folded.length > 0 && foldedList(`${folded.length} more lines`, folded),

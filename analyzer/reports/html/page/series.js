@@ -58,7 +58,17 @@ function groupByLine(columns, samples) {
   }
   const lines = [...groups.values()];
   const known = samples.filter((sample) => sample.bytes);
+  const rows = new Map();
+  for (const { site } of lines) rows.set(site, (rows.get(site) ?? 0) + 1);
   for (const line of lines) {
+    // Where rows share a line of the user's, the library's tells them apart.
+    const showsLibrary = line.via && rows.get(line.site) > 1;
+    line.shown = showsLibrary ? line.via : line.site;
+    line.remark = showsLibrary
+      ? ` under ${shortPlace(line.site)}`
+      : line.via
+      ? ` via ${shortPlace(line.via)}`
+      : "";
     const sizes = known.map((sample) => sumColumns(sample.bytes, line.columns));
     const travel = sizes.reduce((sum, size, at) => sum + Math.abs(size - (sizes[at - 1] ?? 0)), 0);
     line.most = sizes.reduce((most, size) => Math.max(most, size), 0);
@@ -76,7 +86,7 @@ function lineLayers(lines) {
   const layerOf = (label, paint, columns) => (
     { label, paint, of: (sample) => sumColumns(sample.bytes, columns) }
   );
-  const label = (line) => shortPlace(line.site) + (line.via ? ` via ${shortPlace(line.via)}` : "");
+  const label = (line) => shortPlace(line.shown) + line.remark;
   const others = lines.filter((line) => line.paint === "other");
   // Steady lines go at the bottom, where the swings of others do not bend them.
   const coloured = lines.filter((line) => line.paint !== "other")
@@ -86,7 +96,7 @@ function lineLayers(lines) {
     context,
     unattributed,
     ...coloured.map((line) => (
-      { ...layerOf(label(line), line.paint, line.columns), source: line.site.source }
+      { ...layerOf(label(line), line.paint, line.columns), source: line.shown.source }
     )),
     layerOf("other lines", "other", others.flatMap((line) => line.columns)),
     { label: "lines not kept", paint: "unknown", of: (sample) => sample.bytes ? 0 : sample.live },

@@ -12,7 +12,7 @@ function shareCell(row) {
   return cell;
 }
 
-function placeCell({ site, via, paint }) {
+function placeCell({ shown: site, remark, paint }) {
   const name = shortPlace(site);
   const place = make("code.place", make("span.folder", site.place.slice(0, -name.length)), name);
   place.title = fullPlace(site);
@@ -20,7 +20,7 @@ function placeCell({ site, via, paint }) {
     "td",
     swatch(paint),
     place,
-    make("span.hint", site.name && ` in ${site.name}`, via && ` via ${shortPlace(via)}`),
+    make("span.hint", site.name && ` in ${site.name}`, remark),
   );
 }
 
@@ -63,7 +63,7 @@ export class LineTable {
     this.rows = series.lines.map((line) => {
       const bytes = sumColumns(sample.bytes, line.columns);
       const blocks = sumColumns(sample.blocks, line.columns);
-      return { ...line, ...line.site, bytes, blocks, each: bytes / blocks, live: sample.live };
+      return { ...line, ...line.shown, bytes, blocks, each: bytes / blocks, live: sample.live };
     }).filter((row) => row.blocks > 0);
     this.fill();
   }

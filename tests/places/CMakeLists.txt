@@ -1,0 +1,2 @@
+vramtrace_python_tests(places_test.py CLASSES TorchPlaces)
+vramtrace_python_tests(places_test.py CLASSES TorchOwnPackages TorchCompiledPlaces LABELS long)

@@ -1,0 +1,3 @@
+vramtrace_python_tests(remedies_test.py CLASSES TorchFirstRemedies)
+vramtrace_python_tests(remedies_test.py CLASSES TorchRemedies TorchSampleRemedies LibraryRemedies LABELS long)
+set_tests_properties(TorchRemedies LibraryRemedies PROPERTIES TIMEOUT 1800)
