@@ -26,12 +26,15 @@ def at_depth(depth: int, workload: Callable[[], float]) -> float:
     return at_depth(depth - 1, workload) if depth else workload()
 
 
-def tensors() -> float:
-    count, empty = 10_000, torch.empty
-    start = time.perf_counter_ns()
-    for _ in range(count):
-        empty(256, device=DEVICE)
-    return (time.perf_counter_ns() - start) / count
+class Tensors(torch.nn.Module):  # type: ignore[misc]
+    """Inside a module and at this size, a tensor is recorded with every fact."""
+
+    def forward(self) -> float:
+        count, empty = 10_000, torch.empty
+        start = time.perf_counter_ns()
+        for _ in range(count):
+            empty(256, 256, device=DEVICE)
+        return (time.perf_counter_ns() - start) / count
 
 
 def train(model: torch.nn.Module, shape: torch.Size, steps: int) -> float:
@@ -53,7 +56,7 @@ def dump_snapshot() -> float:
 
 
 WORKLOADS: Dict[str, Callable[[], float]] = {
-    "tensors": tensors,
+    "tensors": Tensors(),
     "mlp": lambda: train(mlp, torch.Size((32, 64)), 100),
     "transformer": lambda: train(transformer, torch.Size((8, 32, 128)), 50),
     "snapshot": dump_snapshot,
@@ -62,5 +65,5 @@ WORKLOADS: Dict[str, Callable[[], float]] = {
 if len(sys.argv) > 1:
     torch.cuda.memory._record_memory_history(stacks=sys.argv[1], max_entries=1_500_000)
 for line in sys.stdin:
-    # The module, the last call of at_depth and the workload are the other three frames.
-    print(at_depth(DEPTH - 3, WORKLOADS[line.strip()]), flush=True)
+    # The other frames are this file's, the last call of at_depth, and three of a module's call.
+    print(at_depth(DEPTH - 5, WORKLOADS[line.strip()]), flush=True)

@@ -78,7 +78,7 @@ constexpr int kPasses = 6;
 
 // The user's line and the library's may each have changed in its own way.
 std::string match_key(const HeldLine& line, int pass) {
-  const std::string own = line.site != nullptr ? match_key(*line.site, pass % kPasses) : "no stack";
+  std::string own = line.site != nullptr ? match_key(*line.site, pass % kPasses) : "no stack";
   if (line.library_line == nullptr || own.empty()) return own;
   const std::string library = match_key(*line.library_line, pass / kPasses);
   return library.empty() ? "" : own + '\n' + library;
