@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "analyzer/analyses/oom.h"
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
@@ -209,8 +210,15 @@ bool GpuPair::is_equal() const {
 
 std::vector<std::string> Comparison::warnings() const {
   std::vector<std::string> all;
-  for (const std::string& warning : before.warnings()) all.push_back("before: " + warning);
-  for (const std::string& warning : after.warnings()) all.push_back("after: " + warning);
+  for (const auto& [label, job] : {std::pair("before: ", &before), {"after: ", &after}}) {
+    for (const std::string& warning : job->warnings()) all.push_back(label + warning);
+    const bool ran_out = std::ranges::any_of(job->processes, [](auto& process) {
+      return std::ranges::count(ooms_of(*process), Oom::Outcome::kFatal, &Oom::outcome) > 0;
+    });
+    if (ran_out)
+      all.push_back(label +
+                    std::string("it ran out of memory, so its peak is only as far as it got"));
+  }
   return all;
 }
 

@@ -22,6 +22,10 @@ std::optional<Keeper> keeper_of(const Process& process, Code& code, const Kept& 
   for (const Census& census : process.records->censuses) {
     if (census.time_ns < kept.since_ns) continue;
     std::optional<Keeper> found = keeper_in(census, weigh);
+    // The error that ends a job keeps the variables of every function that was running.
+    if (found && found->kind == Keeper::Kind::kException && process.has_failed() &&
+        census.reason == Census::Reason::kExit)
+      continue;
     if (found && (!best || rank(*found) >= rank(*best))) best = std::move(found);
   }
   if (best) add_storing_line(process, code, kept.blamed_stack, *best);
@@ -43,6 +47,7 @@ void add_keeper(Leak& leak, Code& code) {
     }
   }
   if (!leak.keeper) leak.keeper = keeper_of(*leak.process, code, kept);
+  if (leak.keeper && lead.window().steps() > 0) leak.keeper->feeds_backward = false;
   leak.is_certain |= leak.keeper && keeps_slices(*leak.keeper) && leak.bytes >= tuning::kLeakBytes;
 }
 

@@ -24,11 +24,14 @@ bool is_final(const Failures& failures, const ledger::State& state) {
 }
 
 // Only this GPU counts: DataParallel's other threads finish their pass before the error is raised.
-uint64_t allocations_after(const Failures& failures, const ledger::State& state) {
+// A traceback may print the tensors in its frames.
+uint64_t allocations_after(const Failures& failures, const Process& process) {
+  const ledger::State& state = process.state();
   const Window after{{.call_count = failures.last.call_count + 1}, state.now};
   uint64_t count = 0;
   for (const ledger::StackTotals& totals : state.stacks) {
-    if (totals.device == failures.device && totals.memory != Memory::kCache)
+    if (totals.device == failures.device && totals.memory != Memory::kCache &&
+        !process.stacks.calls(totals.stack, Call::kTensorPrinting))
       count += part_within(totals, after, totals.allocated.blocks);
   }
   return count;
@@ -38,7 +41,7 @@ Outcome outcome_of(const Process& process, const Failures& failures, bool is_lat
   const ledger::State& state = process.state();
   const bool succeeded = process.has_succeeded();
   if (is_latest && !succeeded &&
-      allocations_after(failures, state) < tuning::kAllocationsOfHandler) {
+      allocations_after(failures, process) < tuning::kAllocationsOfHandler) {
     return Outcome::kFatal;
   }
   if (process.stacks.calls(failures.stack, Call::kConvolutionTrial) && failures.count > 1)

@@ -68,9 +68,12 @@ Stage stage_of(const Process& process, const ledger::Request& request,
     stage.phase = Phase::kForward;
   // The ledger begins a step at its backward(), and a job says that it has done one at its end.
   const bool trains = stage.phase == Phase::kForward && request.awaits_backward;
+  const bool has_optimizer = std::ranges::any_of(
+      process.records->censuses, [](const Census& census) { return !census.optimizers.empty(); });
+  const bool will_train = process.state().now.step > 0 || (trains && has_optimizer);
   const uint64_t step = process.state().job_marks_steps ? moment.step + 1
                         : moment.step > 0               ? moment.step + (trains ? 1 : 0)
-                        : process.state().now.step > 0  ? std::min(moment.pass, 1U)
+                        : will_train                    ? std::min(moment.pass, 1U)
                                                         : moment.pass;
   if (step > 0 && stage.phase != Phase::kLoading) stage.step = step;
   return stage;

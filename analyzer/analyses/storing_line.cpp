@@ -50,6 +50,7 @@ class Search {
       target_.name = step.name;
       target_.is_attribute = step.link == Link::kAttribute;
       owner_ = target_.is_attribute && at > 0 ? keeper_.steps[at - 1]->type : "";
+      keeper_.feeds_backward |= is_direct && keeper_.has_graphs && is_in_backward_call(step.name);
       if (find_stores(step, is_direct)) return add_carried(step);
       target_.keys.clear();
       is_direct = false;
@@ -57,6 +58,14 @@ class Search {
   }
 
  private:
+  bool is_in_backward_call(std::string_view name) const {
+    return !source_
+                .lines_that([&](std::string_view line) {
+                  return calls_backward(line) && mentions(line, name);
+                })
+                .empty();
+  }
+
   // From the plainest way to store to the least plain. Returns whether any line matched.
   bool find_stores(const Node& step, bool is_direct) {
     Sites lines = stores(step, Store::kAdds);

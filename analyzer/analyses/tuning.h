@@ -78,6 +78,9 @@ inline constexpr uint64_t kContextBytes = 300 * kMebibyte;
 
 // The allocator's cache wastes about this part of what comes and goes in a step.
 inline constexpr double kSlackShare = 0.1;
+// A convolution that had not run is guessed to save this part of what the earlier ones did, since
+// images mostly get smaller.
+inline constexpr double kLaterStageShare = 0.5;
 // Batches of varying length differ by less. One that takes this many times the usual is an outlier.
 inline constexpr double kOutlierRatio = 2;
 // A job that needs its batch divided by more has something else wrong with it.

@@ -112,7 +112,8 @@ Finding tell(const Finding& failure, const std::vector<const Finding*>& parts) {
   roots.resize(std::min(roots.size(), kMostPartsTold));
   std::vector<Advice> remedies =
       failure.explanation ? failure.explanation->remedies : std::vector<Advice>();
-  if (has_leak && !remedies.empty() && remedies.front().name == "free-stale") {
+  if (has_leak && !remedies.empty() &&
+      (remedies.front().name == "free-stale" || failure.cause == "growth")) {
     remedies.front().text = fix_of_roots(std::move(roots));
     group.fix = format_remedies(remedies);
   } else if (!roots.empty()) {

@@ -37,6 +37,8 @@ constexpr CallRow kCalls[] = {
     {Call::kCustomFunction, "/torch/autograd/function.py", "apply"},
     {Call::kSharding, "/torch/distributed/fsdp/"},
     {Call::kSharding, "/deepspeed/runtime/"},
+    {Call::kCompiledCode, "/torch/_inductor/"},
+    {Call::kTensorPrinting, "/torch/_tensor_str.py"},
     {Call::kTrainingLoop, "/transformers/trainer.py", "training_step"},
     {Call::kTrainingLoop, "/loops/training_epoch_loop.py"},
     {Call::kCollectiveOnCurrentDevice, "/torch/distributed/", "barrier"},

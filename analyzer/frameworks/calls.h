@@ -19,6 +19,8 @@ enum class Call {
   kCheckpointing,
   kCustomFunction,  // It runs with gradients off, and saves tensors all the same.
   kSharding,
+  kCompiledCode,
+  kTensorPrinting,
   kTrainingLoop,  // Of a library's.
   kCollectiveOnCurrentDevice,
   kSetDevice,

@@ -15,8 +15,22 @@ inline bool is_wrapped(const Layer& layer) {
                              "_checkpoint_wrapped_module", "_forward_module"});
 }
 
-// As in a ModuleList or a Sequential.
-inline bool is_in_list(const Layer& layer) { return whole_number(layer.name).has_value(); }
+// As in a ModuleList or a Sequential, which may name its layers "block_0", "block_1" and so on.
+inline bool is_in_list(const Layer& layer, const Layer& parent) {
+  const auto number = whole_number(std::string_view(layer.name).substr(layer.name.rfind('_') + 1));
+  return number && (!contains(layer.name, "_") ||
+                    (parent.type == "Sequential" && *number + 1 == layer.place));
+}
+
+// Its results have a height and a width, which the layers after it may change.
+inline bool is_image_convolution(const Layer& layer) {
+  return contains_any(layer.type, {"Conv2d", "Conv3d", "ConvTranspose"});
+}
+
+// A language model may cache its results.
+inline bool makes_keys_or_values(const Layer& layer) {
+  return is_any(layer.name, {"k_proj", "v_proj", "k", "v", "key", "value", "wk", "wv"});
+}
 
 // The width of what it makes from each row of its input. 0 unless it is a matrix product.
 inline uint64_t outputs_of(const Layer& layer) {

@@ -29,6 +29,11 @@ std::string_view without_overload(std::string_view name) {
 
 }  // namespace
 
+bool is_transfer(std::string_view name) {
+  return name.empty() || name == "to" ||
+         starts_with_any(name, {"_to_copy", "empty", "zeros", "ones", "full", "rand"});
+}
+
 std::string operator_in(const Sites& sites) {
   constexpr std::string_view kOperators = "at::_ops::";
   const auto python = std::ranges::find_if(sites, &Site::is_python);

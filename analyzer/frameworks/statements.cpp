@@ -32,8 +32,11 @@ bool creates_graph(std::string_view line) {
          !contains(line, "create_graph=False");
 }
 
+bool calls_backward(std::string_view line) { return contains(line, "backward("); }
+
 bool takes_gradients(std::string_view line) {
-  return contains_any(line, {"backward(", "autograd.grad(", " grad(", "func.grad", "optim."});
+  return calls_backward(line) ||
+         contains_any(line, {"autograd.grad(", " grad(", "func.grad", "optim."});
 }
 
 bool makes_parameter(std::string_view line) {

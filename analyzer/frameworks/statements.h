@@ -12,6 +12,7 @@ bool wraps_in_data_parallel(std::string_view line);
 bool sets_visible_devices(std::string_view line);
 bool registers_hook(std::string_view line);
 bool creates_graph(std::string_view line);
+bool calls_backward(std::string_view line);
 bool takes_gradients(std::string_view line);
 bool makes_parameter(std::string_view line);
 bool makes_cache(std::string_view line);

@@ -42,8 +42,9 @@ struct Keeper {
   uint64_t count = 0;               // Of the pile's items.
   uint64_t bytes = 0;
   uint64_t blocks = 0;
-  uint64_t used_bytes = 0;  // By the elements of the tensors that are kept.
-  uint32_t stack = 0;       // Of its largest holding.
+  bool feeds_backward = false;  // A line calls backward() on it, so its graphs are wanted.
+  uint64_t used_bytes = 0;      // By the elements of the tensors that are kept.
+  uint32_t stack = 0;           // Of its largest holding.
   bool has_graphs = false;
 
   // The line that stores them, and others that might.

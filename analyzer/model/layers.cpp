@@ -14,8 +14,9 @@ std::string dotted_name(const trace::Records& records, uint32_t id, bool folds) 
   std::vector<std::string> parts;
   for (const uint32_t step : path_to(records, id)) {
     const Layer& layer = records.layers[step];
-    if (!layer.name.empty() && !is_wrapped(layer))
-      parts.push_back(folds && is_in_list(layer) ? "*" : layer.name);
+    if (layer.name.empty() || is_wrapped(layer)) continue;
+    const bool is_folded = folds && is_in_list(records, step);
+    parts.push_back(is_folded ? layer.name.substr(0, layer.name.rfind('_') + 1) + "*" : layer.name);
   }
   return parts.empty() ? records.layers[id].type : join(parts, ".");
 }
@@ -32,6 +33,10 @@ std::vector<uint32_t> path_to(const trace::Records& records, uint32_t layer) {
   }
   std::ranges::reverse(path);
   return path;
+}
+
+bool is_in_list(const trace::Records& records, uint32_t layer) {
+  return is_in_list(records.layers[layer], records.layers[records.layers[layer].parent]);
 }
 
 std::string name_of_layer(const trace::Records& records, uint32_t layer) {
@@ -64,7 +69,7 @@ std::vector<LayerRow> fold_layers(const trace::Records& records,
 uint32_t part_of_repeated_layer(const trace::Records& records, uint32_t layer) {
   const std::vector<uint32_t> path = path_to(records, layer);
   const auto repeated =
-      std::ranges::find_if(path, [&](uint32_t id) { return is_in_list(records.layers[id]); });
+      std::ranges::find_if(path, [&](uint32_t id) { return is_in_list(records, id); });
   if (repeated == path.end()) return layer;
   const auto part = std::find_if(repeated + 1, path.end(),
                                  [&](uint32_t id) { return !is_wrapped(records.layers[id]); });

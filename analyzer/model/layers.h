@@ -13,6 +13,8 @@ namespace vramtrace {
 // From the model down to the layer itself. Empty for layer 0.
 std::vector<uint32_t> path_to(const trace::Records& records, uint32_t layer);
 
+bool is_in_list(const trace::Records& records, uint32_t layer);
+
 // "model.layers.7.mlp", as named_modules() gives it, less wrappers. Without a name, its class.
 std::string name_of_layer(const trace::Records& records, uint32_t layer);
 

@@ -66,10 +66,8 @@ void note_question(const void* asker) {
   if (has_call(frame.caller())) return;
   guarded([&] {
     thread.model_call = capture_stack(NativeFrames::kWithoutPython).id;
-    const LiveFrame wrapper = frame.caller();
-    const bool is_wrapped = wrapper && wrapper.function() == kWrapper;
-    thread.model_flags = gradient_flag() | autocast_flag() |
-                         census::read_model((is_wrapped ? wrapper : frame).first_argument());
+    thread.model_flags =
+        gradient_flag() | autocast_flag() | census::read_model(outermost_call().first_argument());
   });
 }
 

@@ -153,6 +153,13 @@ TEST_F(Oom, AFailureThatATestExpectsIsANote) {
   EXPECT_THAT(verdicts("oom"), ElementsAre("note 50"));
 }
 
+TEST_F(Oom, ATracebackThatPrintsTensorsIsNoRecovery) {
+  refuse(32 * kGiB);
+  for (int tensor = 0; tensor < 100; ++tensor)
+    temporary(stack({{{kPackages + "torch/_tensor_str.py", 1, "_str"}}}));
+  EXPECT_EQ(cause(), "too-large");
+}
+
 TEST_F(Oom, WeightsThatHaveFittedAreNotSaidNotToFit) {
   hold(2, 15 * kGiB);
   call_model(3);

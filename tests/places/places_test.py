@@ -110,6 +110,7 @@ class TorchPlaces(InstalledTest):
         self.assertEqual(account["tensor_roles"]["parameters"], 96 * MIB)
         text = self.text("report", "full", "--at", "oom", "--by", "module", "--html", "page.html")
         self.assertRegex(text, r"At the failure on GPU 0.* in step 2, backward")
+        self.assertIn("after: it ran out of memory", self.text("diff", "full", "full"))
         self.assertIn("for MmBackward0 of blocks.2.down (Linear)", text)
 
 

@@ -67,7 +67,10 @@ class RemedyTest(ScratchTest):
                 report, after = self.record(
                     memory, *words, gpus=gpus, REMEDIES=name, DIVISOR=divisor
                 )
-                self.assert_promise(name, remedy["frees_bytes"], before - after)
+                if remedy["frees_at_least"]:
+                    self.assertLessEqual(remedy["frees_bytes"], before - after)
+                else:
+                    self.assert_promise(name, remedy["frees_bytes"], before - after)
         return failure
 
     def held(self, failure):
@@ -144,6 +147,23 @@ class TorchRemedies(RemedyTest):
 
     def test_activations_three_ways(self):
         self.check("encoder", "12GiB", ["checkpointing", "smaller-batch", "mixed-precision"])
+
+    def test_stages_that_had_not_run(self):
+        failure = self.check("stages", "16GiB", ["smaller-batch"])
+        self.assertIn("frees at least", failure["fix"])
+
+    def test_a_list_of_named_layers(self):
+        failure = self.check("named_blocks", "6GiB", ["checkpointing"])
+        self.assertIn("block_*", failure["held"][0]["where"])
+
+    def test_a_sum_that_backward_needs_is_not_detached(self):
+        failure = self.check("summed_losses", "4GiB", ["free-stale"], grows=True)
+        self.assertEqual(failure["keeper"]["path"], "total")
+        self.assertIn("Call backward() on each part's loss", failure["fix"])
+
+    def test_logits_before_a_loss_are_no_fragmentation(self):
+        failure = self.check("large_evaluation", "16GiB", ["smaller-batch"])
+        self.assertEqual(failure["cause"], "full")
 
     def test_ranks_that_each_have_all_the_state(self):
         self.check("ranks", "7GiB", ["shard"], gpus=2)

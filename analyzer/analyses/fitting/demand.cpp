@@ -33,8 +33,9 @@ class NeedFinder {
     find_rows();
     add_activations();
     add_autocast_copies();
+    add_unseen();
     limit_to_earlier_steps();
-    return {demand_, sizes_};
+    return {demand_, sizes_, is_open_ended()};
   }
 
  private:
@@ -129,7 +130,7 @@ class NeedFinder {
     };
     // A linear layer's result is saved, and so is what the next function makes of it.
     const auto estimate = [&](uint32_t layer) {
-      return layer == tree_.head()
+      return layer == tree_.head() || tree_.has_stages()
                  ? 0
                  : 2 * rows_ * outputs_of(records_.layers[layer]) * element_bytes_;
     };
@@ -155,6 +156,55 @@ class NeedFinder {
     // A loss works in float32. It saves one copy of the results, and its backward() makes two.
     const uint64_t loss = results + 3 * head_elements * sizeof(float);
     demand_.turn = std::max({demand_.turn, loss, of_head + 2 * sizes_.largest_block});
+  }
+
+  bool is_new_ground() const {
+    return !habits_.has_fitted || habits_.times_largest >= tuning::kOutlierRatio;
+  }
+
+  // A model that is being built has no tree yet, and compiled code runs none of its layers.
+  bool is_open_ended() const {
+    const Held& request = holdings_.request();
+    if (phase_ == Phase::kLoading)
+      return request.use == Use::kWeights && !(calls(Call::kMove) && tree_.is_known());
+    // Nothing says how many more calls a first step makes before its backward().
+    const ledger::Moment& now = oom_.failures->last;
+    if (trains_ && now.step == 0 && now.pass > 1) return true;
+    const bool is_in_model = request.blame->purpose.phase == Phase::kForward;
+    return is_in_model && is_new_ground() && (!tree_.is_known() || calls(Call::kCompiledCode));
+  }
+
+  // For each layer that had not run, and is like none that has.
+  uint64_t sum_of_unseen(const LayerTree::Estimate& estimate) const {
+    const auto weigh = [](const Held& held) {
+      return held.use == Use::kActivations ? held.bytes : 0;
+    };
+    return less_or_zero(tree_.project(weigh, estimate).bytes,
+                        tree_.project(weigh, [](uint32_t /*layer*/) { return 0; }).bytes);
+  }
+
+  void add_unseen() {
+    if (phase_ != Phase::kForward || !is_new_ground()) return;
+    if (!habits_.has_graph) return add_unseen_without_graph();
+    if (!tree_.has_stages() || calls(Call::kCheckpointing)) return;
+    const uint64_t left = sum_of_unseen(
+        [&](uint32_t layer) { return is_image_convolution(records_.layers[layer]) ? 1 : 0; });
+    const uint64_t seen = std::max<uint64_t>(less_or_zero(tree_.convolutions(), left), 1);
+    demand_.unseen = scaled(demand_.saved, ratio(left, seen) * tuning::kLaterStageShare);
+  }
+
+  // A language model may go on to cache keys and values, and to score every position.
+  void add_unseen_without_graph() {
+    const Held& request = holdings_.request();
+    if (tree_.head() == 0 || sizes_.head_results > (is_of_head(request) ? request.bytes : 0))
+      return;
+    const uint64_t elements = rows_ * records_.layers[tree_.head()].outputs;
+    demand_.unseen =
+        less_or_zero(elements * (element_bytes_ + sizeof(float)), demand_.turn) +
+        sum_of_unseen([&](uint32_t layer) {
+          const Layer& record = records_.layers[layer];
+          return makes_keys_or_values(record) ? rows_ * record.outputs * element_bytes_ : 0;
+        });
   }
 
   void add_autocast_copies() {

@@ -18,6 +18,11 @@ struct Demand {
            std::max({early_gradients + autocast_copies + activations(),
                      gradients + temporaries + (outlasts_backward ? activations() : 0)});
   }
+  uint64_t cautious_peak() const {
+    Demand cautious = *this;
+    cautious.saved += unseen;
+    return cautious.peak();
+  }
   uint64_t activations() const { return saved + std::max(turn, recomputed); }
 
   uint64_t weights = 0;
@@ -31,7 +36,8 @@ struct Demand {
   uint64_t other = 0;
   uint64_t saved = 0;  // The activations that last until backward().
   uint64_t turn = 0;   // On top of them: a wide head's results, and backward()'s first temporaries.
-  uint64_t recomputed = 0;         // In its place, when a checkpointed layer runs again.
+  uint64_t unseen = 0;      // A guess at the activations of layers that are like none that has run.
+  uint64_t recomputed = 0;  // In its place, when a checkpointed layer runs again.
   bool outlasts_backward = false;  // The activations are what the job still has after it.
 };
 
@@ -47,6 +53,9 @@ struct ModelSizes {
 struct StepNeed {
   Demand demand;
   ModelSizes sizes;
+  bool is_open_ended = false;  // There is not even a guess at what would have followed.
+
+  bool is_least() const { return is_open_ended || demand.unseen > 0; }
 };
 
 StepNeed need_of_step(const Oom& oom, const Holdings& holdings, const Habits& habits);

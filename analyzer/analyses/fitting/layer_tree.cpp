@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "analyzer/analyses/tuning.h"
 #include "analyzer/frameworks/layers.h"
 
 namespace vramtrace {
@@ -19,6 +20,20 @@ class LayerTree::Projector {
 
   Projection take() {
     if (tree_.root_ != 0) result_.bytes += bytes_of(tree_.root_, false);
+    std::ranges::stable_sort(lists_, std::greater(), &Repeat::bytes);
+    // A model may have several, such as an encoder and a decoder.
+    for (const Repeat& list : lists_) {
+      Repeat& all = result_.repeat;
+      if (all.count == 0) {
+        all = list;
+      } else if (!all.are_leaves && !list.are_leaves &&
+                 ratio(list.bytes, all.bytes) >= tuning::kScrapShare) {
+        all.count += list.count;
+        all.bytes += list.bytes;
+        all.largest = std::max(all.largest, list.largest);
+        all.lists.push_back(list.lists.front());
+      }
+    }
     return result_;
   }
 
@@ -36,7 +51,8 @@ class LayerTree::Projector {
   uint64_t bytes_of(uint32_t layer, bool is_to_come) {
     uint64_t bytes = is_to_come ? estimate_(layer) : own_[layer];
     std::map<Kind, uint64_t> equals;
-    Repeat repeat = {.list = layer};
+    Repeat repeat;
+    const size_t outer_lists = lists_.size();
     uint64_t last_weights = 0;
     // Layers mostly run in the order in which they were added.
     bool is_past_failure = is_to_come;
@@ -45,24 +61,33 @@ class LayerTree::Projector {
       if (tree_.weights_of(child) > 0) last_weights = tree_.weights_of(child);
       const Kind kind = {record.type, last_weights, record.outputs};
       const bool has_not_run = is_past_failure && !has_bytes(child);
-      const auto equal = is_in_list(record) ? equals.find(kind) : equals.end();
+      const bool is_listed = is_in_list(tree_.records_, child);
+      const auto equal = is_listed ? equals.find(kind) : equals.end();
       uint64_t part =
           has_not_run && equal != equals.end() ? equal->second : bytes_of(child, has_not_run);
       if (is_running(child) && equal != equals.end()) part = std::max(part, equal->second);
       is_past_failure |= is_running(child);
       equals[kind] = part;
       bytes += part;
-      if (!is_in_list(record)) continue;
-      repeat = {repeat.count + 1, repeat.bytes + part, std::max(repeat.largest, part),
-                repeat.are_leaves && tree_.children_.at(child).empty(), layer};
+      if (!is_listed) continue;
+      repeat = {repeat.count + 1,
+                repeat.bytes + part,
+                std::max(repeat.largest, part),
+                repeat.are_leaves && tree_.children_.at(child).empty(),
+                {layer}};
     }
-    if (repeat.count > 1 && repeat.bytes >= result_.repeat.bytes) result_.repeat = repeat;
+    // A list stands for those inside it, unless one of its members is most of it.
+    if (repeat.count > 1 && (lists_.size() == outer_lists || repeat.largest <= repeat.bytes / 2)) {
+      lists_.resize(outer_lists);
+      lists_.push_back(repeat);
+    }
     return bytes;
   }
 
   const LayerTree& tree_;
   const Estimate& estimate_;
   std::map<uint32_t, uint64_t> own_;
+  std::vector<Repeat> lists_;
   Projection result_;
 };
 
@@ -86,7 +111,7 @@ LayerTree::LayerTree(const trace::Records& records, const Holdings& holdings)
   if (holdings.stage.phase == Phase::kForward)
     running_ = path_to(records, holdings.request().layer);
 
-  if (linear_.empty()) return;
+  if (linear_.empty() || has_stages()) return;
   const uint64_t width = records.layers[linear_.back()].outputs;
   const bool is_widest = std::all_of(linear_.begin(), linear_.end() - 1, [&](uint32_t other) {
     return records.layers[other].outputs <= width / 2;
@@ -99,6 +124,7 @@ void LayerTree::add(uint32_t layer, const std::multimap<uint32_t, uint32_t>& by_
   constexpr size_t kDeepestInTree = 32;
   std::vector<uint32_t>& children = children_[layer];
   if (outputs_of(records_.layers[layer]) > 0) linear_.push_back(layer);
+  convolutions_ += is_image_convolution(records_.layers[layer]) ? 1 : 0;
   const auto [first, last] = by_parent.equal_range(layer);
   for (auto child = first; child != last && depth < kDeepestInTree; ++child) {
     if (!children_.contains(child->second)) children.push_back(child->second);

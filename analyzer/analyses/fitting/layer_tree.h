@@ -21,12 +21,12 @@ class LayerTree {
     uint64_t bytes = 0;    // Of them all.
     uint64_t largest = 0;  // The bytes of one.
     bool are_leaves = true;
-    uint32_t list = 0;
+    std::vector<uint32_t> lists;
   };
 
   struct Projection {
     uint64_t bytes = 0;
-    Repeat repeat;  // That with the most bytes.
+    Repeat repeat;  // The list with the most bytes, and any beside it.
   };
 
   LayerTree(const trace::Records& records, const Holdings& holdings);
@@ -37,6 +37,12 @@ class LayerTree {
 
   // The last linear layer, if it is far wider than any other, as a language model's is. Else 0.
   uint32_t head() const { return head_; }
+  // Its tensors change their sizes along the way, so the first layers say little of the last. A
+  // transformer may begin with a convolution or two.
+  bool has_stages() const { return convolutions_ > 2; }
+  uint64_t convolutions() const { return convolutions_; }
+  // Without keepers, a layer's place in its model is not known.
+  bool is_known() const { return root_ != 0; }
   // Of the whole model, on any device.
   uint64_t weight_bytes() const { return weights_of(root_); }
 
@@ -50,6 +56,7 @@ class LayerTree {
   const Holdings& holdings_;
   uint32_t root_ = 0;
   uint32_t head_ = 0;
+  uint64_t convolutions_ = 0;
   std::vector<uint32_t> running_;  // The path to the layer that failed in the forward pass.
   std::vector<uint32_t> linear_;   // In order.
   std::map<uint32_t, std::vector<uint32_t>> children_;  // Of every layer in the tree.

@@ -7,6 +7,7 @@
 
 #include "analyzer/analyses/tuning.h"
 #include "analyzer/frameworks/layers.h"
+#include "analyzer/frameworks/operators.h"
 
 namespace vramtrace {
 
@@ -20,7 +21,7 @@ struct Option {
 };
 
 void scale_activations(Demand& demand, double share) {
-  for (uint64_t* part : {&demand.saved, &demand.turn, &demand.recomputed})
+  for (uint64_t* part : {&demand.saved, &demand.turn, &demand.recomputed, &demand.unseen})
     *part = scaled(*part, share);
 }
 
@@ -53,6 +54,10 @@ class Options {
     });
   }
 
+  bool has_autocast() const {
+    return (holdings_.request().flags & kAutocast) != 0 || whole_.autocast_copies > 0;
+  }
+
   // Whether most of the bytes for that use are known to have elements of this size.
   bool is_mostly(Use use, uint8_t element_bytes) const {
     return 2 * holdings_.bytes_if([&](const Held& held) {
@@ -78,6 +83,7 @@ class Options {
         const uint64_t working = std::min(demand.saved, 3 * sizes.largest_block);
         demand.saved = demand.turn > working ? std::min(demand.saved, sizes.boundary) : 0;
         demand.turn = std::max(demand.turn, working);
+        demand.unseen = 0;
       });
     }
     if (const Held* copy = holdings_.largest_of(Use::kAutocastCopies);
@@ -164,8 +170,8 @@ class Options {
   }
 
   void add_mixed_precision() {
-    if (!trains_ || (holdings_.request().flags & kAutocast) != 0 || whole_.autocast_copies > 0 ||
-        !is_mostly(Use::kActivations, 4) || !is_mostly(Use::kWeights, 4))
+    if (!trains_ || has_autocast() || !is_mostly(Use::kActivations, 4) ||
+        !is_mostly(Use::kWeights, 4))
       return;
     const auto narrowed = [&](Use use) {
       return holdings_.bytes_if([&](const Held& held) {
@@ -193,8 +199,10 @@ class Options {
       if (subject == nullptr || sum > bytes[subject->blame->site]) subject = &held;
     }
     if (subject == nullptr) return;
+    const bool is_result = subject->totals == nullptr &&
+                           !is_transfer(operator_in(process_.stacks.sites(subject->blame->stack)));
     add(
-        Kind::kOffloadData,
+        is_result ? Kind::kInParts : Kind::kOffloadData,
         [data = bytes[subject->blame->site]](Demand& demand) {
           demand.other = less_or_zero(demand.other, data);
         },
@@ -219,11 +227,12 @@ class Options {
     }
     const bool is_float32 = is_mostly(Use::kWeights, 4);
     if (is_float32) {
-      add(Kind::kHalfWeights, [=, narrows = is_mostly(Use::kActivations, 4)](Demand& demand) {
-        scale_model(demand, 0.5);
-        demand.autocast_copies = 0;
-        if (narrows) scale_activations(demand, 0.5);
-      });
+      add(Kind::kHalfWeights,
+          [=, narrows = is_mostly(Use::kActivations, 4) && !has_autocast()](Demand& demand) {
+            scale_model(demand, 0.5);
+            demand.autocast_copies = 0;
+            if (narrows) scale_activations(demand, 0.5);
+          });
     }
     if (whole_.state >= whole_.gradients)
       add(Kind::kSmallerOptimizer, [](Demand& demand) { demand.state = demand.temporaries = 0; });
@@ -289,9 +298,11 @@ class RemedyChooser {
     Demand demand = shortfall_.need.demand;
     apply_all(options, demand);
     const uint64_t freed = less_or_zero(shortfall_.need.demand.peak(), demand.peak());
-    if (freed == 0 ||
-        freed < less_or_zero(shortfall_.missed_bytes, shortfall_.oom.failures->balance.idle()))
-      return false;
+    // Where the step would fit as it is, the idle cache is what stood in its way.
+    const uint64_t idle = shortfall_.need.demand.peak() > shortfall_.room_bytes
+                              ? shortfall_.oom.failures->balance.idle()
+                              : 0;
+    if (freed == 0 || freed < less_or_zero(shortfall_.missed_bytes, idle)) return false;
     // Work that fitted before its remains piled up will fit without them, however closely.
     const bool restores =
         options.back().remedy.kind == Kind::kFreeStale && shortfall_.habits.has_fitted;

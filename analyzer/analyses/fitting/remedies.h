@@ -23,6 +23,7 @@ struct Remedy {
     kMixedPrecision,
     kAvoidLibraryUpcast,
     kOffloadData,
+    kInParts,
     kShard,
     kHalfWeights,
     kSmallerOptimizer,

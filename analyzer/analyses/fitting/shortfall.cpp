@@ -74,7 +74,9 @@ Shortfall::Shortfall(const Oom& failure, std::span<const Leak> all_leaks, Code& 
 }
 
 bool Shortfall::would_fit(const Demand& demand) const {
-  return demand.peak() + scaled(demand.activations(), tuning::kSlackShare) <= room_bytes;
+  return demand.cautious_peak() +
+             scaled(demand.activations() + demand.unseen, tuning::kSlackShare) <=
+         room_bytes;
 }
 
 }  // namespace vramtrace

@@ -113,6 +113,12 @@ std::string fix_for_variable(const Keeper& keeper, const KeptThings& things) {
         "or drop the old ones",
         keeper.path);
   }
+  if (keeper.feeds_backward) {
+    return fmt::format(
+        "{0} keeps the graph of each part until the one backward(). Call backward() on each part's "
+        "loss instead, which adds up the same gradients, and put only its .item() into {0}",
+        holder);
+  }
   const char* evaluate = things.has_needless_graphs ? ", and evaluate under torch.no_grad()" : "";
   if (keeper.has_graphs && !keeper.pile) {
     return fmt::format(

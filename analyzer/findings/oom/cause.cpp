@@ -163,7 +163,7 @@ class Causes {
   // would not have kept fitting.
   std::optional<OomCause> fragmentation() const {
     if (!oom_.is_tensor() || ratio(cached_, oom_.own_bytes) < tuning::kScrapShare ||
-        !cache_would_do() || shortfall_.need.demand.peak() > shortfall_.room_bytes)
+        !cache_would_do() || shortfall_.need.demand.cautious_peak() > shortfall_.room_bytes)
       return std::nullopt;
     OomCause cause{"fragmentation",
                    "There was enough memory, free and cached, but not in one piece.",
@@ -183,10 +183,13 @@ class Causes {
     cause.reason += fmt::format(
         " A block of {} from {} keeps a {} segment from going back to CUDA.",
         format_size(segment.largest.amount.bytes), format_place(owner), format_size(segment.bytes));
-    cause.fix += fmt::format(
-        ", or allocate the block at {} before the large temporaries, or call "
-        "torch.cuda.empty_cache() before it",
-        format_place(owner));
+    // What a model's own call makes cannot be made earlier.
+    if (owner != process_.stacks.site(failures_.stack) &&
+        process_.stacks.phase(process_.totals_of(segment.largest).stack) == Phase::kNone)
+      cause.fix += fmt::format(
+          ", or allocate the block at {} before the large temporaries, or call "
+          "torch.cuda.empty_cache() before it",
+          format_place(owner));
     return with_remedy(cause, "expandable-segments", cached_);
   }
 

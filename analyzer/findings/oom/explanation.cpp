@@ -27,8 +27,8 @@ std::string format_remedies(const std::vector<Advice>& remedies) {
   size_t choices = 0;
   const char* link = "";
   for (const Advice& advice : remedies) {
-    text += fmt::format("{}{}. That frees about {}", link, advice.text,
-                        format_size(advice.frees_bytes));
+    text += fmt::format("{}{}. That frees {} {}", link, advice.text,
+                        advice.is_least ? "at least" : "about", format_size(advice.frees_bytes));
     link = advice.is_enough ? ". Or " : ", which is not enough. Also ";
     if (advice.is_enough && ++choices == kMostChoices) break;
   }

@@ -33,6 +33,7 @@ struct Advice {
   std::string text;
   uint64_t frees_bytes = 0;
   bool is_enough = true;  // Or else it needs the next too.
+  bool is_least = false;  // Part of the step was not seen, and it would free more there.
 };
 
 struct Explanation {

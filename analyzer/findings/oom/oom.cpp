@@ -98,11 +98,20 @@ void add_need(const Shortfall& shortfall, Finding& finding) {
   if (shortfall.missed_bytes > 0) finding.add_figure("missed_bytes", shortfall.missed_bytes);
   finding.add_figure("needed_bytes", need);
   finding.add_figure("room_bytes", shortfall.room_bytes);
-  if (ratio(need, failures.balance.live() + failures.request) > 1 + tuning::kSizeTolerance) {
+  const bool is_loading = shortfall.holdings.stage.phase == Phase::kLoading;
+  const Demand& demand = shortfall.need.demand;
+  if (shortfall.need.is_open_ended) {
+    finding.say("{} was not seen, so it may take more than any fix here frees.",
+                is_loading ? "The rest of the model" : "The rest of the step");
+  } else if (demand.unseen > 0) {
     finding.say(
-        "{} would take about {}, and there is room for {}.",
-        shortfall.holdings.stage.phase == Phase::kLoading ? "Loading it all" : "The whole step",
-        format_size(need), format_size(shortfall.room_bytes));
+        "Later layers had not run. The whole step would take from {} to perhaps {}, and there is "
+        "room for {}.",
+        format_size(need), format_size(demand.cautious_peak()), format_size(shortfall.room_bytes));
+  } else if (ratio(need, failures.balance.live() + failures.request) > 1 + tuning::kSizeTolerance) {
+    finding.say("{} would take about {}, and there is room for {}.",
+                is_loading ? "Loading it all" : "The whole step", format_size(need),
+                format_size(shortfall.room_bytes));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "analyzer/base/strings.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/frameworks/settings.h"
@@ -16,10 +17,10 @@ using Kind = Remedy::Kind;
 
 // In the order of Remedy::Kind.
 constexpr std::array kRemedyNames = {
-    "free-stale",        "free-stale",   "no-grad",       "autocast-cache", "fused-optimizer",
-    "limit-length",      "avoid-upcast", "checkpointing", "smaller-batch",  "limit-length",
-    "mixed-precision",   "avoid-upcast", "offload",       "shard",          "half-weights",
-    "smaller-optimizer", "train-fewer",  "quantize"};
+    "free-stale",      "free-stale",        "no-grad",       "autocast-cache", "fused-optimizer",
+    "limit-length",    "avoid-upcast",      "checkpointing", "smaller-batch",  "limit-length",
+    "mixed-precision", "avoid-upcast",      "offload",       "in-parts",       "shard",
+    "half-weights",    "smaller-optimizer", "train-fewer",   "quantize"};
 
 class RemedyWords {
  public:
@@ -35,7 +36,10 @@ class RemedyWords {
     }
   }
 
-  Advice advice() const { return {name_, text(), remedy_.frees_bytes, remedy_.is_enough}; }
+  Advice advice() const {
+    return {name_, text(), remedy_.frees_bytes, remedy_.is_enough,
+            shortfall_.need.is_least() && remedy_.kind >= Kind::kNoGradients};
+  }
 
  private:
   std::string setting_or(std::string plain) const {
@@ -96,6 +100,10 @@ class RemedyWords {
         return fmt::format(
             "at {}, keep the data on the CPU and move one batch at a time{}", subject_place(),
             remedy_.subject->totals != nullptr ? ", or free it once the job is done with it" : "");
+      case Kind::kInParts:
+        return fmt::format(
+            "at {}, compute the result a part at a time, and keep only what is needed of each",
+            subject_place());
       case Kind::kShard:
         return "divide the weights and their state between the ranks: " +
                setting_or("torch.distributed.fsdp.fully_shard in place of DistributedDataParallel");
@@ -142,10 +150,15 @@ class RemedyWords {
 
   std::string checkpointing() const {
     const LayerTree::Repeat& repeat = shortfall_.need.sizes.repeat;
-    const std::string list = name_of_layer(*process_.records, repeat.list);
+    std::vector<std::string> names;
+    names.reserve(repeat.lists.size());
+    for (const uint32_t layer : repeat.lists)
+      names.push_back(name_of_layer(*process_.records, layer));
+    const std::string list = join(names, "` and `");
     return repeat.are_leaves ? fmt::format(
                                    "run the modules in `{}` in {} stretches, with "
-                                   "torch.utils.checkpoint.checkpoint_sequential",
+                                   "torch.utils.checkpoint.checkpoint_sequential. No stretch may "
+                                   "begin with a layer that has inplace=True",
                                    list, remedy_.divisor)
                              : fmt::format(
                                    "call each of the {} modules in `{}` through "

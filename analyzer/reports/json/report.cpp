@@ -143,7 +143,8 @@ void add_explanation(const Explanation& explanation, Json& json) {
     json["remedies"].push_back({{"name", advice.name},
                                 {"text", advice.text},
                                 {"frees_bytes", advice.frees_bytes},
-                                {"needs_next", !advice.is_enough}});
+                                {"needs_next", !advice.is_enough},
+                                {"frees_at_least", advice.is_least}});
   }
 }
 

@@ -115,10 +115,12 @@ std::string remarks_on(const AccountLine& line, const AccountLine* above) {
     libraries += fmt::format(", {} by {}", format_size(bytes), library);
     by_libraries += bytes;
   }
-  // The first node that calls a library gets its workspaces, and says nothing by that.
+  // The first node that calls a library gets its workspaces, and says nothing by that. Nor does
+  // the one type of all nodes that are written in Python.
   const auto node =
       std::ranges::max_element(line.bytes_by_node, {}, [](auto& one) { return one.second; });
-  if (node != line.bytes_by_node.end() && node->second > 2 * by_libraries)
+  if (node != line.bytes_by_node.end() && node->second > 2 * by_libraries &&
+      node->first != "PyNode")
     text += fmt::format(", {} by {}", format_size(node->second), node->first);
   text += libraries;
   return text.empty() ? "" : "  " + paint(Style::kFaint, fmt::format("({})", text.substr(2)));
