@@ -68,6 +68,9 @@ Backtrace load_libunwind() {
 #ifdef __SANITIZE_THREAD__
   // It takes a lock at the very end of a thread, when ThreadSanitizer's state for it is gone.
   return nullptr;
+#elif defined(__aarch64__)
+  // There libunwind 1.6 crashes on some stacks, and gives each return address less one.
+  return nullptr;
 #endif
   const std::string path = own_directory() + "/vramtrace/libunwind.so.8";
   if (dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) == nullptr) {
