@@ -10,3 +10,5 @@ target_link_options(samples_checker PRIVATE -static -s)
 
 vramtrace_test(gpu_test SOURCES gpu_test.cpp DEPENDS product samples_checker LONG "*.Long*")
 target_compile_definitions(gpu_test PRIVATE NVCC="${VRAMTRACE_NVCC}")
+
+vramtrace_python_tests(archive_test.py CLASSES GpuArchive RealTraces)

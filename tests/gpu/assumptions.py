@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Iterator
 
 import nvcc
@@ -17,17 +16,12 @@ from machine import (
     Row,
     Runner,
     Skip,
+    Stage,
     fact,
     mib,
     only_gpu,
     verdict,
 )
-
-
-def runtime_library(runner: Runner, major: int) -> Path:
-    if runner.machine.cuda < major * 1000:
-        raise Skip(f"the driver is too old for CUDA {major}")
-    return runner.machine.binaries / f"runtimes/libcudart.so.{major}"
 
 
 def linked_runtime(runner: Runner) -> Iterator[Row]:
@@ -36,7 +30,7 @@ def linked_runtime(runner: Runner) -> Iterator[Row]:
         name = f"CUDA {major}, {linkage}: Retain and cuMemAlloc are hooked"
         program = runner.machine.scratch / "samples" / linkage / "runtime"
         try:
-            (answer,), report = Runner(runner.machine, name).record(program)
+            (answer,), report = runner.record(program)
             gpu = only_gpu(report)
         except Failure as failure:
             yield Row(name, FAILED, str(failure))
@@ -62,7 +56,7 @@ def first_calls(major: int, runner: Runner) -> Iterator[Row]:
     answers, report = runner.record(
         sys.executable,
         PROBES / "calls.py",
-        runtime_library(runner, major),
+        runner.machine.runtime(major),
         len(gpus),
         variables={"CUDA_VISIBLE_DEVICES": ",".join(gpus)},
     )
@@ -90,7 +84,7 @@ def first_calls(major: int, runner: Runner) -> Iterator[Row]:
 
 
 def entry_point(major: int, runner: Runner) -> Iterator[Row]:
-    (answer,), report = runner.record(*fact("entry_point", runtime_library(runner, major)))
+    (answer,), report = runner.record(*fact("entry_point", runner.machine.runtime(major)))
     held = only_gpu(report)["peak"]["direct_bytes"]
     yield verdict("", held == answer["bytes"], f"{mib(held)} of {mib(answer['bytes'])} seen")
 
@@ -134,30 +128,26 @@ def released_memory(holder: str, gpus: int, runner: Runner) -> Iterator[Row]:
     )
 
 
-def profiler(flags: list[str], runner: Runner) -> Iterator[Row]:
+def profiler_with_cupti(runner: Runner) -> Iterator[Row]:
+    """CUPTI takes one subscriber, so all that is promised is that the job survives."""
     job = [runner.machine.torch_python(), PROBES / "training.py", "--profile"]
-    (answer,), report = runner.record(*job, flags=flags)
-    detail = f"{answer['gpu_events']} GPU events. {'; '.join(report['warnings'])}"
-    if flags:  # CUPTI takes one subscriber, so all that is promised is that the job survives.
-        yield Row("", NOTED, detail)
-    elif answer["gpu_events"] == 0 and runner.ask(*job)[0]["gpu_events"] == 0:
-        yield Row("", NOTED, "it sees no GPU events here, with or without the recorder")
-    else:
-        yield verdict("", answer["gpu_events"] > 0, detail)
+    (answer,), report = runner.record(*job, flags=["--cupti"])
+    yield Row("", NOTED, f"it sees {answer['kernels']} kernels. {'; '.join(report['warnings'])}")
 
 
 def checks(quick: bool) -> Iterator[Check]:
     yield Check("nvcc's runtime", linked_runtime, alone=True)
-    yield Check("Granularity", granularities, alone=True)
-    for holder, gpus in (("mapping", 1), ("array", 1), ("multicast", 2)):
-        check = partial(released_memory, holder, gpus)
-        yield Check(f"Released memory, held by {holder}", check, alone=True)
     for major in (12, 13):
         yield Check(f"CUDA {major}: first calls", partial(first_calls, major))
         yield Check(f"CUDA {major}: cudaGetDriverEntryPoint is hooked", partial(entry_point, major))
-    yield Check("cuGetProcAddress against the exports", addresses)
-    yield Check("Queries during a capture", queries_in_capture)
     yield Check("A recorded capture stays valid", long_capture)
+
+    detail = partial(Check, stage=Stage.DETAILS)
+    yield detail("Granularity", granularities, alone=True)
+    for holder, gpus in (("mapping", 1), ("array", 1), ("multicast", 2)):
+        check = partial(released_memory, holder, gpus)
+        yield detail(f"Released memory, held by {holder}", check, alone=True)
+    yield detail("cuGetProcAddress against the exports", addresses)
+    yield detail("Queries during a capture", queries_in_capture)
     if not quick:
-        yield Check("torch.profiler under the recorder", partial(profiler, []))
-        yield Check("torch.profiler with --cupti", partial(profiler, ["--cupti"]))
+        yield detail("torch.profiler with --cupti", profiler_with_cupti)

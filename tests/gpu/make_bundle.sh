@@ -18,6 +18,7 @@ cp "$cache/cudart-12/nvidia/cuda_runtime/lib/libcudart.so.12" \
   "$cache/cuda/nvidia/cu13/lib/libcudart.so.13" "$binaries/runtimes/"
 echo "$("$binaries/bin/vramtrace" --version) $(git describe --always --dirty 2>/dev/null)" >"$binaries/version"
 cp -r --parents scripts/test-gpu samples benchmarks tests/gpu tests/samples/witness "$bundle/"
+rm -rf "$bundle/tests/gpu/stored"
 
 size=$(du -sm --apparent-size "$bundle" | cut -f1)
 ((size < 40)) || die "the bundle takes $size MiB, and must stay under 40"

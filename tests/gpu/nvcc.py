@@ -29,7 +29,7 @@ def build(runner: Runner, source: Path) -> str:
         raise Failure(f"{nvcc} has no {shared}")
 
     # Code for this very GPU needs no compiling by a driver that may be older than nvcc.
-    known = machine.architecture in runner.run(nvcc, "--list-gpu-code", check=False).split()
+    known = machine.architecture in runner.run(nvcc, "--list-gpu-code", status=None).split()
     target = [f"-arch={machine.architecture}"] if known else []
     unit = machine.scratch / f"{source.stem}.o"
     runner.run(nvcc, *target, "-g", "-std=c++17", f"-I{ROOT}", "-c", source, "-o", unit)

@@ -9,7 +9,7 @@ import sys
 import threading
 from ctypes import c_char, c_int, c_size_t, c_void_p
 
-from nvidia import CallFailed, Library, active_contexts, answer, result, start_driver
+from bindings import CallFailed, Library, active_contexts, answer, result, start_driver
 
 
 class IpcHandle(ctypes.Structure):

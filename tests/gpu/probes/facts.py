@@ -7,8 +7,7 @@ import threading
 import time
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
-import nvidia
-from nvidia import MIB, Library, answer, free_bytes, open_context, result, start_driver
+from bindings import MIB, Library, answer, free_bytes, nvml_view, open_context, result, start_driver
 
 
 def gpus():
@@ -18,6 +17,7 @@ def gpus():
     answer(
         count=result(c_int, driver.cuDeviceGetCount).value,
         name=name.value.decode(),
+        bytes=result(c_size_t, driver.cuDeviceTotalMem_v2, 0).value,
         architecture=f"sm_{major}{minor}",
         cuda=result(c_int, driver.cuDriverGetVersion).value,
     )
@@ -122,13 +122,14 @@ def granularities():
 
 
 def direct_memory():
-    before, driver = nvidia.nvml_view(), start_driver()
+    before, driver = nvml_view(), start_driver()
     open_context(driver)
-    result(c_uint64, driver.cuMemAlloc_v2, c_size_t(64 * MIB))
-    result(c_uint64, driver.cuMemAllocAsync, c_size_t(40 * MIB), None)
-    result(c_void_p, driver.cuMemAllocHost_v2, c_size_t(8 * MIB))
+    opened, free = nvml_view(), free_bytes(driver)
+    result(c_uint64, driver.cuMemAlloc_v2, c_size_t(256 * MIB))
+    result(c_uint64, driver.cuMemAllocAsync, c_size_t(104 * MIB), None)
+    result(c_void_p, driver.cuMemAllocHost_v2, c_size_t(64 * MIB))
     driver.cuCtxSynchronize()
-    nvidia.answer_with_nvml(before, direct=104 * MIB)
+    answer(direct=360 * MIB, taken=free - free_bytes(driver), before=before, opened=opened)
 
 
 globals()[sys.argv[1]](*sys.argv[2:])

@@ -8,7 +8,7 @@ import struct
 import sys
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
-from nvidia import MIB, answer, free_bytes, open_context, result, start_driver
+from bindings import MIB, answer, free_bytes, open_context, result, start_driver
 
 SIZE = 64 * MIB
 ZERO = c_uint64(0)

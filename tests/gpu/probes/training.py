@@ -1,33 +1,44 @@
-"""Trains briefly, then gives PyTorch's and NVML's figures. With --profile, under torch.profiler."""
+"""Trains briefly, then gives PyTorch's and CUDA's figures. With --profile, under torch.profiler."""
 
+import json
 import sys
+import tempfile
 
-import nvidia
+import bindings
 import torch
-
-before = nvidia.nvml_view()
-model = torch.nn.Sequential(
-    torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(14400, 512)
-).cuda()
 
 
 def train():
-    for step in range(5):
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(14400, 512)
+    ).cuda()
+    for half in (False, False, True, True, False):  # Each dtype has kernels of its own.
         model.zero_grad(set_to_none=True)
-        model(torch.randn(64, 3, 32, 32, device="cuda")).square().mean().backward()
+        with torch.autocast("cuda", enabled=half):
+            model(torch.randn(64, 3, 32, 32, device="cuda")).square().mean().backward()
     torch.cuda.synchronize()
+    return model
+
+
+def count_kernels():
+    with torch.profiler.profile() as profile:
+        train()
+    with tempfile.TemporaryDirectory() as folder:
+        profile.export_chrome_trace(f"{folder}/trace.json")
+        with open(f"{folder}/trace.json", encoding="utf-8", errors="replace") as file:
+            events = json.load(file, strict=False)["traceEvents"]
+    return sum(event.get("cat") == "kernel" for event in events)
 
 
 if "--profile" in sys.argv:
-    with torch.profiler.profile() as profile:
-        train()
-    nvidia.answer(gpu_events=sum("CUDA" in str(event.device_type) for event in profile.events()))
+    bindings.answer(kernels=count_kernels())
 else:
-    train()
-    nvidia.answer_with_nvml(
-        before,
+    free = torch.cuda.mem_get_info()[0]
+    # More than the remainder may be, so that a cache which went unseen cannot hide in it.
+    ballast = torch.zeros(1 << 30, dtype=torch.uint8, device="cuda")
+    model = train()
+    bindings.answer_for_torch(
         version=f"PyTorch {torch.__version__}",
-        most=torch.cuda.max_memory_allocated(),
-        reserved=torch.cuda.memory_reserved(),
-        contexts=nvidia.active_contexts(),
+        taken=free - torch.cuda.mem_get_info()[0],
+        contexts=bindings.active_contexts(),
     )
