@@ -1,6 +1,7 @@
 """Trains briefly, then gives PyTorch's and CUDA's figures. With --profile, under torch.profiler."""
 
 import json
+import os
 import sys
 import tempfile
 
@@ -32,6 +33,8 @@ def count_kernels():
 
 if "--profile" in sys.argv:
     bindings.answer(kernels=count_kernels())
+    # At a normal exit, CUPTI may call the profiler of PyTorch 2.10 after that has been destroyed.
+    os._exit(0)
 else:
     free = torch.cuda.mem_get_info()[0]
     # More than the remainder may be, so that a cache which went unseen cannot hide in it.
