@@ -15,6 +15,7 @@ enum class Op : uint8_t {
   kFree = 1,
   // A request for `amount` bytes of Memory ran out. `address` is the id of its Failure record, or
   // 0.
+  // An `amount` of 0 is a context's, unless it is kUnsized or kPooled, which is a graph's.
   // kTensor means that PyTorch gave up; a failed kCache request may still be retried.
   kFail = 2,
   // `address` is the id of the Context record, and `amount` its bytes. Contexts that last until
@@ -29,7 +30,8 @@ enum class Op : uint8_t {
   // The thread waited for the GPU for `duration_us`: a synchronise (Work::kSync) or a copy to or
   // from the host that blocks (Work::kCopy). Every wait is written.
   kWait = 7,
-  // This call gave the GPU its first Work in `duration_us`, which is 5 ms or more. For one
+  // This call gave the GPU its first Work in `duration_us`, up to its entry, which is 5 ms or more.
+  // For one
   // over 20 ms, `amount` is how many of those microseconds the thread may have spent waiting for a
   // processor.
   kGap = 8,
@@ -45,6 +47,14 @@ enum class Op : uint8_t {
   // The live tensor at `address`, on whichever device, is a parameter or buffer of `layer`, and its
   // elements take `amount` bytes.
   kAdopt = 13,
+  // The stack has one more live Handle than it has had since its last kHandlesFall.
+  kHandlesRise = 14,
+  // It has destroyed half of those, and had `amount` more at the most.
+  kHandlesFall = 15,
+  // The job has taken the memory from under PyTorch's cache at `amount` addresses from `address`.
+  // The tensors there stay alive, and count for nothing until kRestore.
+  kEvict = 16,
+  kRestore = 17,
 };
 
 enum class Mark : uint8_t {
@@ -73,7 +83,13 @@ enum Flag : uint16_t {
   // kAdopt.
   kWeight = 64,
   kTrainable = 128,
+  // kFail: the driver wanted memory for itself, as for a module, and does not say how much.
+  kUnsized = 256,
+  kEvicted = 512,  // Of a block in the ledger.
 };
+
+// The driver takes memory for each of these, and does not say how much.
+enum class Handle : uint8_t { kStream = 0, kEvent = 1, kModule = 2, kGraph = 3 };
 
 enum class Memory : uint8_t {
   kTensor = 0,  // A PyTorch tensor. It lies inside kCache.
@@ -129,6 +145,11 @@ struct Event {
 
 // The `api` of the stack of a kProcessBytes sample that follows a module load seen by CUPTI.
 inline constexpr const char* kModuleLoadApi = "module load";
+
+// A process with this note may have more than its GPUs do.
+inline constexpr const char* kManagedMemoryNote =
+    "managed memory is counted as direct memory at its full size, wherever its pages are; "
+    "nvidia-smi leaves it out of the process's figure";
 
 inline constexpr uint64_t kSyntheticAddress = uint64_t{1} << 62;
 

@@ -85,6 +85,9 @@ class Ledger {
 
   void allocate(const Event& event);
   void free(const Event& event);
+  void note_rise(ledger::Device& device, const Event& event);
+  void change_residence(const Event& event);
+  void set_resident(BlockEntry& block, bool is_resident);
   void adopt(const Event& event);
   void join_layer(BlockEntry& block, uint32_t layer, uint16_t device);
   void leave_layer(const BlockEntry& block);

@@ -145,6 +145,6 @@ add_library(sim_cudnn OBJECT cudnn/cudnn.cpp cudnn/rnn.cpp)
 generate_exports(sim_cudnn_exports OBJECTS sim_cudnn LIST cudnn/exports.txt ERROR 3000)
 stand_in(cudnn 9 VERSIONED PREFIX cudnn OBJECTS sim_cudnn sim_cudnn_exports ${client})
 
-add_library(sim_nccl OBJECT nccl/collectives.cpp nccl/communicator.cpp)
+add_library(sim_nccl OBJECT nccl/collectives.cpp nccl/communicator.cpp nccl/proxy.cpp)
 generate_exports(sim_nccl_exports OBJECTS sim_nccl LIST nccl/exports.txt ERROR 5)
-stand_in(nccl 2 PREFIX nccl OBJECTS sim_nccl sim_nccl_exports ${client})
+stand_in(nccl 2 PREFIX nccl OBJECTS sim_nccl sim_nccl_exports sim_machine ${client})

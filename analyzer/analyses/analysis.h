@@ -1,10 +1,13 @@
 // What several findings need to know of a job, worked out once.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <set>
 #include <vector>
 
+#include "analyzer/analyses/hidden_leaks.h"
 #include "analyzer/analyses/leaks.h"
 #include "analyzer/analyses/oom.h"
 #include "analyzer/analyses/placement.h"
@@ -22,7 +25,10 @@ struct Analysis : FindOptions {
     for (const auto& process : job.processes) {
       const std::vector<Oom> own = ooms_of(*process);
       ooms.insert(ooms.end(), own.begin(), own.end());
-      for (Leak& leak : leaks_of(*process, *job.code, own)) leaks.push_back(std::move(leak));
+      std::vector<Leak> own_leaks = leaks_of(*process, *job.code, own);
+      std::ranges::move(hidden_leaks_of(*process, own, own_leaks),
+                        std::back_inserter(hidden_leaks));
+      std::ranges::move(own_leaks, std::back_inserter(leaks));
     }
   }
 
@@ -33,6 +39,7 @@ struct Analysis : FindOptions {
   std::vector<Placement> placements;
   std::vector<Oom> ooms;
   std::vector<Leak> leaks;
+  std::vector<HiddenLeak> hidden_leaks;
 };
 
 }  // namespace vramtrace

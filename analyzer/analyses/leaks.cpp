@@ -99,6 +99,7 @@ class LeakFinder {
       if (lead.is_weights())
         gather(lead, Kind::kSteady, [&](const Trend& other) { return are_in_step(lead, other); });
     });
+    for_each_lead([&](const Trend& lead) { gather_communicators(lead); });
     for_each_lead([&](const Trend& lead) { gather_model_call(lead); });
     for_each_lead([&](const Trend& lead) {
       gather(lead, lead.is_rebuilt ? Kind::kRebuilt : Kind::kSteady, [&](const Trend& other) {
@@ -135,6 +136,18 @@ class LeakFinder {
       leak.trends.push_back(other);
       taken_[at] = true;
     }
+  }
+
+  // Connections pile up only with the communicators that they belong to.
+  void gather_communicators(const Trend& lead) {
+    if (!lead.blame->is_by_nccl() || lead.blame->is_connection()) return;
+    gather(
+        lead, Kind::kSteady,
+        [&](const Trend& other) {
+          return other.blame->is_by_nccl() &&
+                 (other.blame->lines == lead.blame->lines || are_in_step(lead, other));
+        },
+        UINT64_MAX);
   }
 
   void gather_model_call(const Trend& lead) {
@@ -174,6 +187,7 @@ class LeakFinder {
   // Returns false for what is not worth a note.
   bool judge(Leak& leak) const {
     const Trend& lead = leak.lead();
+    if (lead.blame->is_connection()) return false;
     leak.times = times_of(lead);
     leak.rate = rate_of(lead, process_.state().now);
     for (const Trend& trend : leak.trends) {
@@ -222,7 +236,9 @@ class LeakFinder {
     const Trend& lead = leak.lead();
     const Window window = lead.window();
     const bool ran_out = leak.ending == Ending::kRanOut;
-    if (lead.blame->purpose.follows_weights() || (ran_out && !filled_the_gpu)) return false;
+    if (lead.blame->is_on_nccls_thread() || lead.blame->purpose.follows_weights() ||
+        (ran_out && !filled_the_gpu))
+      return false;
     // A communicator or a plan is large and made on purpose, however little is then done with it.
     const bool are_handles = lead.totals->memory == Memory::kDirect &&
                              !lead.blame->library.empty() && leak.times > tuning::kLoopTurns;

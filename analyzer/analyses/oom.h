@@ -21,7 +21,12 @@ struct Oom {
   uint16_t device() const { return failures->device; }
   bool is_host() const { return device() == ledger::kHost; }
   // The GPU had no room for a context, whose size is then unknown.
-  bool is_context() const { return failures->request == 0; }
+  bool is_context() const {
+    return !is_sized() && failures->memory == Memory::kDirect &&
+           (failures->details.flags & kUnsized) == 0;
+  }
+  // Or else the driver wanted memory for a context, a module or the like.
+  bool is_sized() const { return failures->request > 0; }
   bool is_tensor() const {
     return failures->memory == Memory::kTensor || failures->memory == Memory::kCache;
   }

@@ -1,7 +1,9 @@
 #include "analyzer/analyses/time_spent.h"
 
 #include <algorithm>
+
 #include <cmath>
+#include "analyzer/analyses/tuning.h"
 
 #include "analyzer/base/numbers.h"
 
@@ -28,7 +30,9 @@ std::optional<double> utilisation_within(const Process& process, uint16_t ordina
   uint64_t sum = 0;
   uint64_t samples = 0;
   for (const ledger::Point& point : process.device(ordinal).timeline.points) {
-    if (point.time_ns < window.first.time_ns || point.time_ns > window.last.time_ns) continue;
+    if (point.time_ns < window.first.time_ns + tuning::kUtilisationLagNs ||
+        point.time_ns > window.last.time_ns)
+      continue;
     sum += point.utilisation_sum;
     samples += point.utilisation_samples;
   }

@@ -31,7 +31,7 @@ class TrendFinder {
   // but none much older than those that they have freed.
   std::optional<Trend> outliving(const Survivors& survivors) const {
     Trend trend{survivors.totals, survivors.blame, split(survivors, true)};
-    if (is_unmarked(survivors, trend.generations)) {
+    if (!trend.blame->is_on_nccls_thread() && is_unmarked(survivors, trend.generations)) {
       trend.generations = split(survivors, false);
       trend.has_marks = false;
     }
@@ -131,8 +131,12 @@ class TrendFinder {
     const bool is_rerun_cell = line != nullptr && !line->cell_hash.empty() &&
                                survivors.blame->purpose.phase == Phase::kNone;
     std::vector<Generation> generations;
+    uint64_t last_call = 0;
     for (const Block& block : survivors.blocks) {
+      const uint64_t pause = less_or_zero(block.birth.call_count, last_call);
+      last_call = block.birth.call_count;
       if (generations.empty() || !by_marks ||
+          (survivors.blame->is_on_nccls_thread() && pause > tuning::kMany) ||
           is_later_turn(*survivors.blame, generations.back().birth, block.birth) ||
           (is_rerun_cell && generations.back().totals != block.totals)) {
         generations.push_back({block.birth, block.totals, block.number});

@@ -74,6 +74,16 @@ inline constexpr double kDriverReserveShare = 1.0 / 16;
 // What a context is taken to need when there was no room to measure it.
 inline constexpr uint64_t kContextBytes = 300 * kMebibyte;
 
+// Growth that no allocation shows.
+
+// No design needs this many streams, modules or graphs from one line. A tenth of it is a note.
+inline constexpr uint64_t kTooManyHandles = 1000;
+// A benchmark keeps two events for each of its rounds.
+inline constexpr uint64_t kTooManyEvents = 10'000;
+// NVML's utilisation covers up to this long, so an earlier reading may be of what came before a
+// loop.
+inline constexpr uint64_t kUtilisationLagNs = 1'000'000'000;
+
 // Remedies.
 
 // The allocator's cache wastes about this part of what comes and goes in a step.

@@ -174,7 +174,11 @@ Blame Stacks::judge(uint32_t id) const {
 
 // Autograd's threads outlive the call that happened to start them, so that call is never blamed.
 const Site* Stacks::borrow(const trace::Stack& stack, Basis& basis) const {
-  basis = stack.backward != 0 ? Basis::kBackward : Basis::kThreadStart;
+  const bool is_connecting =
+      is_nccl_call(records_->strings[records_->stacks[stack.thread_origin].api]);
+  basis = stack.backward != 0 ? Basis::kBackward
+          : is_connecting     ? Basis::kCollective
+                              : Basis::kThreadStart;
   const trace::Stack* lender = &stack;
   for (int step = 0; step < kMaxBorrowings; ++step) {
     const uint32_t next = lender->backward != 0 ? lender->backward : lender->thread_origin;

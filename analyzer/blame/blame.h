@@ -20,6 +20,7 @@ struct Blame {
     kOwnLine,      // The innermost frame of the user's on the calling thread.
     kBackward,     // The call of backward() that autograd's thread was working for.
     kThreadStart,  // The line that started the thread.
+    kCollective,   // The collective for which a thread of NCCL's was connecting.
     kLibraryLine,  // None of the user's: the innermost outside PyTorch and the standard library.
     kNone,
   };
@@ -36,6 +37,12 @@ struct Blame {
 
   bool is_by_pytorch() const { return library == "PyTorch"; }
   bool is_by_nccl() const { return library == "NCCL"; }
+  // That thread takes the many buffers of one connection in a row.
+  bool is_on_nccls_thread() const { return is_by_nccl() && basis != Basis::kOwnLine; }
+  // NCCL makes one for each peer, at the first collective that needs it.
+  bool is_connection() const {
+    return is_by_nccl() && (basis == Basis::kCollective || is_nccl_call(api));
+  }
 
   uint32_t stack = 0;
   Basis basis = Basis::kNone;

@@ -91,9 +91,16 @@ std::optional<Finding> find_releases(const Process& process, const ledger::Calls
       fmt::format("{} keeps going back to CUDA and being taken again", format_size(finding.bytes));
   finding.say("That happened {} times in {}.", frees.rounds, format_duration(window.nanoseconds()));
   add_time_lost(process, frees.device, window, finding);
+  const bool is_search = process.stacks.calls(frees.stack, Call::kConvolutionTrial);
+  if (is_search)
+    finding.say(
+        "PyTorch empties its cache after cuDNN's search for an algorithm, which each new shape "
+        "starts.");
   finding.fix =
-      by_pytorch ? "take torch.cuda.empty_cache() out of the loop. PyTorch reuses its cache, and "
-                   "empties it by itself when a request does not fit"
+      is_search    ? "set torch.backends.cudnn.benchmark = False, or pad or resize the inputs to a "
+                     "few shapes"
+      : by_pytorch ? "take torch.cuda.empty_cache() out of the loop. PyTorch reuses its cache, and "
+                     "empties it by itself when a request does not fit"
       : frees.detail == detail_of(Memory::kCache)
           ? "a pool gives its memory back at every wait. Raise its "
             "cudaMemPoolAttrReleaseThreshold to what one step needs"
@@ -113,18 +120,23 @@ bool is_explained(const Analysis& analysis, const Process& process,
 
 Findings churn_of(const Analysis& analysis, const Process& process) {
   Findings findings;
-  std::set<const Site*> retrying;
+  std::set<const Site*> meant;
   for (const ledger::Failures& failures : process.state().failures) {
     if (failures.recovered == 0) continue;
-    retrying.insert(process.stacks.line(failures.stack));
+    meant.insert(process.stacks.line(failures.stack));
     if (!is_explained(analysis, process, failures))
       findings.push_back(describe_retries(process, failures));
+  }
+  // A job that puts its tensors to sleep means to give their memory back.
+  for (const ledger::Calls& calls : process.state().calls) {
+    if (calls.op == Op::kEvict || calls.op == Op::kRestore)
+      meant.insert(process.stacks.line(calls.stack));
   }
   for (const ledger::Calls& frees : process.state().calls) {
     // What cudaFreeAsync frees stays in its pool.
     if (frees.op != Op::kFree || frees.rounds < tuning::kMany ||
         static_cast<Memory>(frees.detail) == Memory::kPooled ||
-        retrying.contains(process.stacks.line(frees.stack))) {
+        meant.contains(process.stacks.line(frees.stack))) {
       continue;
     }
     if (auto found = find_releases(process, frees)) findings.push_back(std::move(*found));

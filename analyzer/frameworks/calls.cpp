@@ -116,6 +116,20 @@ const char* release_call_for(Memory memory, std::string_view api) {
   return api.starts_with("cuMem") ? "cuMemFree" : "cudaFree";
 }
 
+std::string memory_wanted_by(std::string_view api) {
+  constexpr std::pair<std::string_view, const char*> kWants[] = {
+      {"Graph", "a graph"},          {"Launch", "a kernel's code or stacks"},
+      {"StreamCreate", "a stream"},  {"EventCreate", "an event"},
+      {"SetLimit", "the new limit"}, {"MemMap", "a mapping"},
+      {"SetAccess", "a mapping"},    {"Module", "a module"},
+      {"Library", "a module"},       {"Kernel", "a module"},
+      {"Func", "a module"},          {"Occupancy", "a module"}};
+  for (const auto& [part, thing] : kWants) {
+    if (contains(api, part)) return thing;
+  }
+  return "what " + std::string(api) + " needed";
+}
+
 bool is_decorator(const Site& site) {
   return is_any(site.function, {"inner", "wrapper", "decorate_context", "_fn"});
 }

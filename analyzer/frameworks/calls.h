@@ -54,6 +54,11 @@ bool is_deliberate_wait(const Sites& sites);
 // The CUDA call that frees what `api` took.
 const char* release_call_for(Memory memory, std::string_view api);
 
+inline bool is_nccl_call(std::string_view api) { return api.starts_with("nccl"); }
+
+// What the driver wanted memory for in a call that names no size, such as "a module".
+std::string memory_wanted_by(std::string_view api);
+
 // A pure decorator of PyTorch's, which says nothing of what was called.
 bool is_decorator(const Site& site);
 

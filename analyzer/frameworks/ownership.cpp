@@ -185,7 +185,8 @@ bool path_matches(std::string glob, const std::string& path) {
 
 bool is_runtime_call(std::string_view function) {
   return function.size() > 4 && function.starts_with("cuda") &&
-         std::isupper(static_cast<unsigned char>(function[4])) != 0;
+         std::isupper(static_cast<unsigned char>(function[4])) != 0 &&
+         !function.starts_with("cudaError");  // The return type of a template.
 }
 
 std::string_view without_install_prefix(std::string_view file) {

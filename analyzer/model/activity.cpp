@@ -16,7 +16,7 @@ std::vector<Activity> activities_of(const ledger::State& state) {
                           .last = totals.history.back().last});
   }
   for (const ledger::Calls& calls : state.calls) {
-    if (calls.op == Op::kFree || calls.op == Op::kMark) continue;
+    if (calls.op == Op::kFree || calls.op >= Op::kMark) continue;
     activities.push_back({.stack = calls.stack,
                           .device = calls.device,
                           .op = calls.op,

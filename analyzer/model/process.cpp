@@ -8,6 +8,7 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/frameworks/format_1_marks.h"
+#include "analyzer/frameworks/old_pytorch.h"
 #include "analyzer/frameworks/pools.h"
 
 namespace vramtrace {
@@ -23,6 +24,13 @@ std::optional<uint32_t> first_number(const trace::Records& records, Words variab
     if (const auto number = whole_number(value.value_or(""))) return number;
   }
   return std::nullopt;
+}
+
+// The most that the process can have there. The largest number when nothing says.
+uint64_t limit_on(const Process& process, uint16_t ordinal) {
+  const uint64_t capacity = process.gpu(ordinal).total_bytes;
+  const bool has_managed = std::ranges::count(process.records->notes, kManagedMemoryNote) > 0;
+  return capacity == 0 || has_managed ? UINT64_MAX : capacity;
 }
 
 std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
@@ -41,16 +49,23 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
                     device.last_context_close.time_ns > 0 || device.max_tensor > 0 ||
                     process.records->gpus.empty();
 
+  const uint64_t limit = limit_on(process, ordinal);
   const auto account = [&](const Ledger& ledger, When when) {
     Account made = make_account(ledger, ordinal, when, process.stacks);
     if (made.context_bytes == 0 && use.had_context && (!size_known || use.context == nullptr))
       made.context_bytes.reset();
+    // The reading may be older than the last blocks, for which the driver has made room.
+    if (made.unattributed_bytes) {
+      made.unattributed_bytes =
+          less_or_zero(*made.unattributed_bytes, less_or_zero(made.total_bytes(), limit));
+    }
     return made;
   };
   use.gpu = process.gpu(ordinal);
   use.highest = highest_total(process.ledger, ordinal);
   use.peak = account(process.ledger, When::kPeak);
   use.end = account(process.ledger, When::kEnd);
+  use.highest.bytes = std::min(use.highest.bytes, std::max(limit, use.peak.total_bytes()));
   if (snapshot) use.at = account(*snapshot, When::kNow);
   return use;
 }
@@ -71,6 +86,12 @@ void add_warnings(Process& process) {
   warnings.insert(warnings.end(), records.notes.begin(), records.notes.end());
   std::ranges::move(pool_framework_warnings(records, process.state()),
                     std::back_inserter(warnings));
+  std::ranges::move(old_pytorch_warnings(records, process.state()), std::back_inserter(warnings));
+  for (const GpuUse& use : process.gpus) {
+    if (use.highest.bytes <= limit_on(process, use.gpu.ordinal)) continue;
+    warnings.push_back(fmt::format(
+        "the parts add up to more than GPU {} has, so some of them were not on it", use.gpu.index));
+  }
   if (!records.exit && !records.recording_stopped && !process.damaged) {
     warnings.emplace_back(kNoEndWarning);
   }
@@ -142,7 +163,12 @@ Gpu Process::gpu(uint16_t ordinal) const {
   const auto found = records->gpus.find(ordinal);
   if (found == records->gpus.end()) return {.index = ordinal, .ordinal = ordinal};
   const trace::Gpu& seen = found->second;
-  return {seen.index.value_or(ordinal), ordinal, seen.uuid, seen.name, seen.total_bytes};
+  return {seen.index.value_or(ordinal),
+          ordinal,
+          seen.uuid,
+          seen.name,
+          seen.total_bytes,
+          seen.is_integrated};
 }
 
 std::string Process::gpu_key(uint16_t ordinal) const {

@@ -23,6 +23,7 @@ struct Gpu {
   std::string uuid;
   std::string name;
   uint64_t total_bytes = 0;
+  bool is_integrated = false;
 };
 
 // A GPU on which the process had a context or memory.

@@ -77,6 +77,8 @@ std::string caveat_of(const Blame& blame) {
       return "The call was made on autograd's thread, for the backward() of this line.";
     case Blame::Basis::kThreadStart:
       return "The call was made by a thread with none of your code. This line started it.";
+    case Blame::Basis::kCollective:
+      return "The call was made by NCCL's own thread, to connect for the collective of this line.";
     case Blame::Basis::kLibraryLine:
       return "None of your code is on this stack. Say which code is yours with --user-code.";
     case Blame::Basis::kOwnLine:

@@ -150,7 +150,7 @@ void add_record(Records& records, const pb::Record& record) {
       const pb::Gpu& gpu = record.gpu();
       records.gpus[checked_device(gpu.device())] = {value_if(gpu.has_index(), gpu.index()),
                                                     printable(gpu.uuid()), printable(gpu.name()),
-                                                    gpu.total_bytes()};
+                                                    gpu.total_bytes(), gpu.integrated()};
       break;
     }
     case pb::Record::kString:
@@ -176,7 +176,7 @@ void add_record(Records& records, const pb::Record& record) {
       records.contexts.push_back(convert(record.context()));
       break;
     case pb::Record::kFailure:
-      records.failures.define(record.failure().id(), convert(record.failure()));
+      records.failures.replace(record.failure().id(), convert(record.failure()));
       break;
     case pb::Record::kSharing: {
       const pb::Sharing& sharing = record.sharing();

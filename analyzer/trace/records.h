@@ -24,6 +24,7 @@ struct Gpu {
   std::string uuid;
   std::string name;
   uint64_t total_bytes = 0;
+  bool is_integrated = false;
 };
 
 struct Module {

@@ -44,6 +44,8 @@ struct ThreadState {
   uint8_t fork_gate_depth = 0;
   bool in_autocast = false;  // Autocast is converting a tensor.
   uint16_t model_flags = 0;  // Of the last `model_call`.
+  uint8_t failures = 0;      // How many it has written, so that one call writes only one.
+  uint8_t nccl_groups = 0;   // Open ones.
   uint32_t id = 0;
   const char* api = nullptr;  // The outermost hooked function.
 
@@ -58,6 +60,9 @@ struct ThreadState {
   StackId model_call = 0;     // From the call of an outermost model until its first tensor.
   uint64_t run_delay_ns = 0;  // The time that it had waited for a processor, at its last gap.
   StackId module_load = 0;    // Set by CUPTI, until the memory that the module took is sampled.
+
+  StackId grouped_collective = 0;  // The latest in the open group.
+  uint32_t unlisted_failure = 0;   // The id of its latest that lacks NVML's list of processes.
 
   // The last cudaSetDevice.
   int chosen_device = -1;

@@ -50,6 +50,7 @@ struct Call {
   Owner owner = Owner::kJob;
   uint64_t end_time = 0;
   uint32_t duration_us = 0;
+  bool has_allocators_lock = false;  // PyTorch's, for which every other thread's tensors wait.
 };
 
 struct Extent {

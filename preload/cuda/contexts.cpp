@@ -8,6 +8,7 @@
 #include "preload/cuda/blocks.h"
 #include "preload/cuda/captures.h"
 #include "preload/cuda/facts.h"
+#include "preload/cuda/handles.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/cuda/sampler.h"
 #include "preload/stacks/capture.h"
@@ -146,7 +147,8 @@ void record_context(record::Context context, int device, bool primary, CUcontext
   write_context_event(Op::kContextOpen, opened, context.stack);
   if (nvml::is_loaded() && !own_bytes(after.holders)) {
     trace::note(
-        "NVML gives no figure for this process (as under WSL, or in a container whose ranks start "
+        "NVML gives no figure for this process (as under WSL or gVisor, or in a container whose "
+        "ranks start "
         "together), so context sizes are estimates and unattributed memory is unknown");
   }
 }
@@ -174,6 +176,7 @@ bool close_matching(Matches matches) {
   if (context == nullptr) return false;
   end_captures_of_context(lock, context->id);
   remove_blocks_of_context(lock, context->id);
+  remove_handles_of_context(lock, context->id);
   add_device_bytes(lock, context->device, -static_cast<int64_t>(context->bytes));
   write_context_event(Op::kContextClose, *context, stack);
   open_contexts(lock).erase(open_contexts(lock).begin() + (context - open_contexts(lock).data()));

@@ -34,6 +34,11 @@ Driver find_driver() {
     module.load(found.device_pool.function, "cuDeviceGetMemPool");
     module.load(found.pool_attribute.function, "cuMemPoolGetAttribute");
     module.load(found.graph_memory.function, "cuDeviceGetGraphMemAttribute");
+    module.load(found.device_attribute.function, "cuDeviceGetAttribute");
+    module.load(found.graph_nodes.function, "cuGraphGetNodes");
+    module.load(found.node_type.function, "cuGraphNodeGetType");
+    module.load(found.allocation_node.function, "cuGraphMemAllocNodeGetParams");
+    module.load(found.free_node.function, "cuGraphMemFreeNodeGetParams");
     return true;
   });
   return found;

@@ -34,6 +34,11 @@ struct Driver {
   Query<PFN_cuDeviceGetMemPool_v11020> device_pool;
   Query<PFN_cuMemPoolGetAttribute_v11020> pool_attribute;
   Query<PFN_cuDeviceGetGraphMemAttribute_v11040> graph_memory;
+  Query<PFN_cuDeviceGetAttribute_v2000> device_attribute;
+  Query<PFN_cuGraphGetNodes_v10000> graph_nodes;
+  Query<PFN_cuGraphNodeGetType_v10000> node_type;
+  Query<PFN_cuGraphMemAllocNodeGetParams_v11040> allocation_node;
+  Query<PFN_cuGraphMemFreeNodeGetParams_v11040> free_node;
 };
 
 // Set once, before tracking begins.

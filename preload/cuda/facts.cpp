@@ -60,6 +60,9 @@ record::Gpu describe_gpu(int device) {
   if (driver.device_name(name.data(), int{name.size() - 1}, device)) gpu.name = name.data();
   if (driver.device_uuid(&uuid, device)) gpu.uuid = format_uuid(uuid);
   if (driver.device_memory(&total, device)) gpu.total_bytes = total;
+  if (int integrated = 0;
+      driver.device_attribute(&integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device))
+    gpu.integrated = integrated != 0;
   driver.device_bus_id(bus_id.data(), int{bus_id.size() - 1}, device);
   nvml::attach(gpu, bus_id.data());
   return gpu;

@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "preload/cuda/collectives.h"
 #include "preload/cuda/contexts.h"
 #include "preload/cuda/sampler.h"
 #include "preload/stacks/capture.h"
@@ -29,30 +30,56 @@ bool deserves_details(StackId stack) {
   return trace::records_have_room();
 }
 
+// The GPU is in the id, so that a thread has only that to remember.
+int device_of_failure(uint32_t id) { return static_cast<int>(id % format::kMaxDevices); }
+
+void write_holders(uint32_t id) {
+  const int device = device_of_failure(id);
+  sample_memory(device, 0);
+  Usage usage = Usage::read(device);
+  record::Failure failure = {id, usage.device_bytes, own_bytes(usage.holders),
+                             std::move(usage.holders)};
+  translate_own_pid(failure.holders);
+  trace::write_record(record::encode(failure));
+}
+
 }  // namespace
 
-void write_failure(int device, Memory kind, uint64_t bytes, StackId stack, const Event& tensor) {
-  static constinit uint32_t ids = 0;
+void write_failure(int device, Memory kind, uint64_t bytes, const Call& call,
+                   const Event& details) {
+  static constinit std::atomic<uint32_t> count = 0;
   if (!is_device(device)) return;
-  record::Failure failure;
-  if (kind != Memory::kPinned && deserves_details(stack)) {
-    sample_memory(device, 0);
-    Usage usage = Usage::read(device);
-    failure = {0, usage.device_bytes, own_bytes(usage.holders), std::move(usage.holders)};
-    translate_own_pid(failure.holders);
-    const AccountLock lock;
-    failure.id = ++ids;
-    trace::write_record(record::encode(failure));
+  ++this_thread.failures;
+  const bool has_record = kind != Memory::kPinned && deserves_details(call.stack) &&
+                          count < format::kMaxId / format::kMaxDevices;
+  const uint32_t id = has_record ? ++count * format::kMaxDevices + device : 0;
+  this_thread.unlisted_failure = call.has_allocators_lock ? id : 0;
+  if (has_record && call.has_allocators_lock) {
+    trace::write_record(record::encode(record::Failure{id, nvml::device_bytes(device)}));
+  } else if (has_record) {
+    write_holders(id);
   }
-  trace::write({.address = failure.id,
+  trace::write({.address = id,
                 .amount = bytes,
-                .stack = stack,
+                .stack = call.stack,
                 .op = Op::kFail,
                 .detail = detail_of(kind),
                 .device = static_cast<uint16_t>(device),
-                .flags = tensor.flags,
-                .shape = tensor.shape,
-                .layer = tensor.layer});
+                .flags = details.flags,
+                .shape = details.shape,
+                .layer = details.layer});
+}
+
+void write_unsized_failure() {
+  const int device = current_context().device;
+  const Captured captured = capture_memory_stack(NativeFrames::kAlways);
+  write_failure(device >= 0 ? device : std::max(0, this_thread.chosen_device), Memory::kDirect, 0,
+                {.stack = captured.id, .has_allocators_lock = captured.in_torch_allocator},
+                {.flags = kUnsized});
+}
+
+void complete_failure() {
+  if (const uint32_t id = std::exchange(this_thread.unlisted_failure, 0)) write_holders(id);
 }
 
 void write_sharing(record::Sharing::Kind kind, int device, int peer_device) {

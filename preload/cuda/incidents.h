@@ -1,18 +1,24 @@
-// Rare happenings that get a record of their own.
+// Rare events that get a record of their own: failed requests, and memory shared with others.
 #pragma once
 
 #include <cstdint>
 
-#include "preload/base/thread_state.h"
+#include "preload/cuda/account.h"
 #include "preload/writer/records.h"
-#include "proto/event.h"
 
 namespace vramtrace::preload::cuda {
 
-// A request ran out of memory. `tensor` has the flags, the shape and the layer.
-void write_failure(int device, Memory kind, uint64_t bytes, StackId stack,
-                   const Event& tensor = {});
+// `details` has the flags, and a tensor's shape and layer.
+void write_failure(int device, Memory kind, uint64_t bytes, const Call& call,
+                   const Event& details = {});
 
+// For any other call that returns out of memory.
+void write_unsized_failure();
+
+// A failure under the allocator's lock has no list of processes. This adds it, once that is free.
+void complete_failure();
+
+// Once for each stack. `peer_device` is -1 when there is none.
 void write_sharing(record::Sharing::Kind kind, int device, int peer_device = -1);
 
 }  // namespace vramtrace::preload::cuda

@@ -29,6 +29,7 @@ struct Library {
   decltype(&nvmlDeviceGetDeviceHandleFromMigDeviceHandle) mig_parent;
   decltype(&nvmlDeviceGetIndex) index;
   decltype(&nvmlDeviceGetMemoryInfo) memory;
+  decltype(&nvmlDeviceGetMemoryInfo_v2) memory_v2;
   decltype(&nvmlDeviceGetUtilizationRates) utilisation;
   // Not _v3, whose entries changed size within the 535 drivers.
   ListProcesses<nvmlProcessInfo_v1_t> processes_v1;
@@ -58,7 +59,9 @@ bool list(ListProcesses<Entry> function, nvmlDevice_t device, std::vector<Holder
     entries.resize(std::min(count, room));
     for (const Entry& entry : entries) {
       const bool known = entry.usedGpuMemory < uint64_t{1} << 50;
-      found.push_back({entry.pid, known ? entry.usedGpuMemory : 0});
+      // Under MPS a client may be in both lists, and under gVisor many share one pid.
+      if (std::ranges::count(found, entry.pid, &Holder::pid) == 0)
+        found.push_back({entry.pid, known ? entry.usedGpuMemory : 0});
     }
     return true;
   }
@@ -82,6 +85,7 @@ void load() {
     find(found->mig_parent, "nvmlDeviceGetDeviceHandleFromMigDeviceHandle");
     find(found->index, "nvmlDeviceGetIndex");
     find(found->memory, "nvmlDeviceGetMemoryInfo");
+    find(found->memory_v2, "nvmlDeviceGetMemoryInfo_v2");
     find(found->utilisation, "nvmlDeviceGetUtilizationRates");
     find(found->processes_v1, "nvmlDeviceGetComputeRunningProcesses");
     find(found->processes_v2, "nvmlDeviceGetComputeRunningProcesses_v2");
@@ -122,19 +126,24 @@ void attach(record::Gpu& gpu, const std::string& bus_id) {
 }
 
 std::optional<uint64_t> device_bytes(int device) {
+  if (devices[device] == nullptr) return {};
+  nvmlMemory_v2_t parts = {.version = nvmlMemory_v2};
+  if (call(&Library::memory_v2, devices[device], &parts)) return parts.used;
+  // Before driver 510, what the driver reserves for itself counts as used.
   nvmlMemory_t memory = {};
-  if (devices[device] == nullptr || !call(&Library::memory, devices[device], &memory)) return {};
+  if (!call(&Library::memory, devices[device], &memory)) return {};
   return memory.used;
 }
 
-std::vector<Holder> holders(int device) {
+std::vector<Holder> holders(int device, uint32_t enough_pid) {
   std::vector<Holder> found;
   if (devices[device] == nullptr) return found;
   const Library& loaded = *library.load();
   if (!list(loaded.processes_v2, devices[device], found)) {
     list(loaded.processes_v1, devices[device], found);
   }
-  list(loaded.mps_processes, devices[device], found);
+  if (std::ranges::count(found, enough_pid, &Holder::pid) == 0)
+    list(loaded.mps_processes, devices[device], found);
   return found;
 }
 

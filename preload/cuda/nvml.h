@@ -20,8 +20,11 @@ void attach(record::Gpu& gpu, const std::string& bus_id);
 
 using Holder = record::Failure::Holder;  // With 0 bytes where NVML gives no figure.
 
+// Without the driver's reserve.
 std::optional<uint64_t> device_bytes(int device);
-std::vector<Holder> holders(int device);
+// Each list takes a lock on the whole driver, for milliseconds. That of MPS's clients is left out
+// if the first has `enough_pid`.
+std::vector<Holder> holders(int device, uint32_t enough_pid = 0);
 std::optional<uint32_t> utilisation(int device);
 
 }  // namespace vramtrace::preload::nvml

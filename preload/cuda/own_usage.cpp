@@ -15,6 +15,9 @@ using Quality = record::Context::Size;
 constexpr int64_t kLeastPlausible = int64_t{16} << 20;
 constexpr int64_t kMostPlausible = int64_t{2} << 30;
 
+// gVisor lists the whole sandbox under this pid, so its figure is no one process's.
+constexpr uint32_t kSandboxPid = 1;
+
 constinit std::atomic<uint32_t> listed_pid = 0;
 
 const nvml::Holder* find(const std::vector<nvml::Holder>& holders, uint32_t pid) {
@@ -37,7 +40,7 @@ void find_own_entry(const Baseline* before, const Usage& after) {
   const auto candidates = is_newcomer ? newcomers(before->usage, after) : after.holders;
   if (find(candidates, getpid()) != nullptr) {
     listed_pid = getpid();
-  } else if (is_newcomer && candidates.size() == 1) {
+  } else if (is_newcomer && candidates.size() == 1 && candidates[0].pid != kSandboxPid) {
     listed_pid = candidates[0].pid;
   }
 }
@@ -77,6 +80,10 @@ std::optional<uint64_t> own_bytes(const std::vector<nvml::Holder>& holders) {
   const nvml::Holder* own = listed_pid != 0 ? find(holders, listed_pid) : nullptr;
   if (own == nullptr || own->bytes == 0) return std::nullopt;
   return own->bytes;
+}
+
+std::optional<uint64_t> read_own_bytes(int device) {
+  return listed_pid != 0 ? own_bytes(nvml::holders(device, listed_pid)) : std::nullopt;
 }
 
 void translate_own_pid(std::vector<nvml::Holder>& holders) {

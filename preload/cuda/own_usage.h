@@ -35,6 +35,7 @@ ContextSize measure_context(const Baseline* before, const Usage& after, uint64_t
 
 // Nothing until the process has found itself, or where NVML gives no figure.
 std::optional<uint64_t> own_bytes(const std::vector<nvml::Holder>& holders);
+std::optional<uint64_t> read_own_bytes(int device);
 
 // Gives this process's entry the pid that the process knows.
 void translate_own_pid(std::vector<nvml::Holder>& holders);

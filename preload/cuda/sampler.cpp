@@ -9,6 +9,7 @@
 #include "preload/base/waiting.h"
 #include "preload/cuda/captures.h"
 #include "preload/cuda/contexts.h"
+#include "preload/cuda/facts.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/cuda/pools.h"
 #include "preload/cuda/work.h"
@@ -21,13 +22,16 @@ namespace {
 // NVML's utilisation covers a sixth of a second at the least.
 constexpr int kTicksPerSecond = 5;
 
+// What the readings are measured to take may be a two-hundredth of the run, after an allowance.
 class Budget {
  public:
   constexpr explicit Budget(uint64_t allowance) : allowance_(allowance) {}
 
+  bool has_time() const { return spent_ <= allowance_ + now() / 200; }
+
   bool sample(int device, StackId stack) {
+    if (!has_time()) return false;
     const uint64_t start = now();
-    if (spent_ > allowance_ + start / 200) return false;
     const bool written = sample_memory(device, stack);
     spent_ += now() - start;
     return written;
@@ -40,6 +44,7 @@ class Budget {
 
 constinit Budget growth_budget(100 * kMillisecond);
 constinit Budget peak_budget(20 * kMillisecond);
+constinit Budget tick_budget(0);
 
 struct DeviceReadings {
   std::atomic<bool> missed = false;  // There may be growth that no reading has shown yet.
@@ -68,8 +73,13 @@ void tick(uint64_t number) {
     if (!on_the_second) return;
     if (const auto used = nvml::device_bytes(device))
       write_sample(device, Metric::kDeviceBytes, *used);
-    sample_memory(device, 0);
   });
+  // Each GPU has its turn, however few readings there is time for.
+  static constinit int next_device = 0;
+  for (int turn = 0; on_the_second && turn < gpu_count() && tick_budget.has_time(); ++turn) {
+    next_device = (next_device + 1) % gpu_count();
+    if ((devices_open >> next_device & 1) != 0) tick_budget.sample(next_device, 0);
+  }
 }
 
 void run() {
@@ -98,7 +108,7 @@ bool sample_memory(int device, StackId stack) {
   refresh_pools(0);
   const uint64_t ended = MemoryCall::ended;
   if (!is_quiet(ended)) return false;
-  const auto bytes = own_bytes(nvml::holders(device));
+  const auto bytes = read_own_bytes(device);
   if (!bytes || !is_quiet(ended)) return false;
   refresh_pools(0);
   const AccountLock lock;

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "preload/cuda/evictions.h"
+
 namespace vramtrace::preload::cuda {
 
 namespace {
@@ -34,8 +36,7 @@ Holding Holding::binding(CUmemGenericAllocationHandle group, int device, uint64_
 void create_physical(CUmemGenericAllocationHandle handle, Extent extent, const Call& call) {
   extent.address = new_synthetic_address();
   const AccountLock lock;
-  references(lock).emplace(Holding::handle(handle),
-                           Reference{std::make_shared<const Extent>(extent)});
+  references(lock).emplace(Holding::handle(handle), Reference{std::make_shared<Extent>(extent)});
   write_alloc(lock, extent, call);
 }
 
@@ -43,7 +44,7 @@ void add_uncharged_handle(CUmemGenericAllocationHandle handle) {
   const AccountLock lock;
   // Importing its own memory may give a process the handle that it has, to release once more.
   Physical object = find_physical(lock, Holding::handle(handle));
-  if (!object) object = std::make_shared<const Extent>(Extent{new_synthetic_address()});
+  if (!object) object = std::make_shared<Extent>(Extent{new_synthetic_address()});
   references(lock).emplace(Holding::handle(handle), Reference{std::move(object)});
 }
 
@@ -96,7 +97,12 @@ void DroppedReferences::restore() {
 
 void DroppedReferences::commit(const Call& call) {
   const AccountLock lock;
-  for (auto& [holding, reference] : taken_) drop_physical(lock, std::move(reference.memory), call);
+  for (auto& [holding, reference] : taken_) {
+    if (holding.kind == Holding::Kind::kAddress && reference.memory->kind == Memory::kCache &&
+        !call.has_allocators_lock)
+      evict(lock, holding.position, reference.length, reference.memory->device, call.stack);
+    drop_physical(lock, std::move(reference.memory), call);
+  }
   taken_.clear();
 }
 

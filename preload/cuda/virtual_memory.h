@@ -14,7 +14,7 @@ namespace vramtrace::preload::cuda {
 
 // What a handle names. It has no bytes if it is a multicast object, or another process's memory.
 // Copied and dropped only under the lock, so use_count() is exact.
-using Physical = std::shared_ptr<const Extent>;
+using Physical = std::shared_ptr<Extent>;
 
 // Where a reference to physical memory is kept.
 struct Holding {

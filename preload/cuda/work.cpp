@@ -84,15 +84,20 @@ uint64_t run_delay_since_last_gap() {
 
 }  // namespace
 
+void begin_work(int device, Work kind) {
+  if (device < 0) return;
+  const uint64_t last = devices[device].last_busy.load(kRelaxed);
+  const uint64_t time = now();
+  if (last == 0 || time < last + kShortestGap) return;
+  devices[device].last_busy.store(time, kRelaxed);
+  write_gap(device, kind, time - last);
+}
+
 void count_work(int device, Work kind, uint64_t bytes) {
   if (device < 0) return;
   DeviceWork& work = devices[device];
   work.counts[detail_of(kind)].fetch_add(1, kRelaxed);
-  const uint64_t time = now();
-  const uint64_t last = work.last_busy.load(kRelaxed);
-  work.last_busy.store(time, kRelaxed);
-
-  if (last != 0 && time >= last + kShortestGap) write_gap(device, kind, time - last);
+  work.last_busy.store(now(), kRelaxed);
   if (deserves_stack(work, work.total())) write_use(device, kind, bytes);
 }
 

@@ -1,4 +1,4 @@
-// Counts what each GPU is given to do. Most calls cost a counter and a clock read.
+// Counts what each GPU is given to do. Most calls cost a counter and two clock reads.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,10 @@
 
 namespace vramtrace::preload::cuda {
 
-// All three ignore device -1.
+// All four ignore device -1.
+
+// At a call's entry, where a gap ends: the call itself may block for as long as the GPU is busy.
+void begin_work(int device, Work kind);
 void count_work(int device, Work kind, uint64_t bytes);
 // A call that needs the context but is not work.
 void count_touch(int device);

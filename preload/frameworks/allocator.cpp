@@ -117,7 +117,8 @@ void report_out_of_memory(int64_t bytes, size_t allocated, size_t reserved, Devi
       Event tensor = {.stack = capture_stack(NativeFrames::kAlways).id, .op = Op::kFail};
       tensor.flags = this_thread.model_flags & (kAutocast | kEvaluation);
       describe_new_tensor(tensor);
-      cuda::write_failure(device.index, Memory::kTensor, bytes, tensor.stack, tensor);
+      cuda::write_failure(device.index, Memory::kTensor, bytes,
+                          {.stack = tensor.stack, .has_allocators_lock = true}, tensor);
     });
     this_thread.ran_out = true;
   }
@@ -135,8 +136,10 @@ struct SourceLocation {
 // frames are still alive.
 template <NextSymbol& kNext>
 void construct_error(void* error, SourceLocation location, void* message) {
-  if (std::exchange(this_thread.ran_out, false) && cuda::is_tracking())
+  if (std::exchange(this_thread.ran_out, false) && cuda::is_tracking()) {
+    guarded(cuda::complete_failure);
     guarded(census::search_after_failure);
+  }
   forward<kNext>(error, location, message);
 }
 
@@ -161,6 +164,7 @@ VRAMTRACE_HOOK(usage_1_6,  _ZN3c1027reportMemoryUsageToProfilerEPvlNS_6DeviceE, 
 VRAMTRACE_HOOK(oom_2_0,    _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE,   report_out_of_memory);
 VRAMTRACE_HOOK(oom_1_13,   _ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE,   report_out_of_memory);
 VRAMTRACE_HOOK(new_error,  _ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE, construct_error);
+VRAMTRACE_HOOK(old_error,  _ZN3c105ErrorC2ENS_14SourceLocationESs, construct_error);
 VRAMTRACE_HOOK(bad_fork,   _ZN5torch5utils21is_device_in_bad_forkEN3c1010DeviceTypeE, is_device_in_bad_fork);
 // clang-format on
 

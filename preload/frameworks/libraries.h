@@ -14,6 +14,8 @@ inline bool is_torch_allocator(std::string_view file) {
          file.starts_with("libATen.so");
 }
 
+inline bool is_nccl(std::string_view file) { return file.starts_with("libnccl"); }
+
 // The folder of the `torch` package, when `path` is its extension module, and else nothing. Its
 // other libraries may lie anywhere: conda keeps them outside the package.
 inline std::string_view torch_folder_of(std::string_view path) {

@@ -25,7 +25,7 @@ class Creation : public Handler {
     if (result == kSuccess && is_new) cuda::sample_memory(device_, 0);
     if (result == kOutOfMemory) {
       // A full GPU has no room for a context, whose size is then unknown.
-      cuda::write_failure(device_, Memory::kDirect, 0, capture_stack(NativeFrames::kAlways).id);
+      cuda::write_failure(device_, Memory::kDirect, 0, {capture_stack(NativeFrames::kAlways).id});
     }
   }
 

@@ -88,7 +88,8 @@ void* find_in_library(void* handle, const char* symbol) {
 EARLY_CODE Dlsym choose_dlsym(const void* handle, const char* symbol) {
   const bool may_be_hooked =
       symbol != nullptr && (starts_with(symbol, "cu") || starts_with(symbol, "_ZN3c10") ||
-                            starts_with(symbol, "_ZN5torch"));
+                            starts_with(symbol, "_ZN5torch") || starts_with(symbol, "_ZN2at") ||
+                            starts_with(symbol, "nccl"));
   return may_be_hooked ? choose_for_hooked_name(handle, symbol) : next_dlsym();
 }
 

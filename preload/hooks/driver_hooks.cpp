@@ -11,6 +11,7 @@
 #include "preload/cuda/lifetime.h"
 #include "preload/hooks/context_handlers.h"
 #include "preload/hooks/export.h"
+#include "preload/hooks/handle_handlers.h"
 #include "preload/hooks/memory_handlers.h"
 #include "preload/hooks/virtual_memory_handlers.h"
 #include "preload/hooks/work_handlers.h"
@@ -54,7 +55,10 @@ CUresult observe(Meaning& handler, CUresult (*real)(Args...), Args... args) {
   if (tracking) guarded([&] { handler.before(args...); });
   const CUresult result = call_driver(real, args...);
   if (tracking && cuda::is_tracking()) {
+    const uint8_t failures = this_thread.failures;
     guarded([&] { handler.after(result, args...); });
+    if (result == kOutOfMemory && failures == this_thread.failures)
+      guarded(cuda::write_unsized_failure);
   } else if (!Meaning::kCleansUp && result == kNotInitialised && cuda::is_lost_to_fork()) {
     guarded(cuda::report_use_after_fork);
   }

@@ -9,6 +9,7 @@
 
 #include "preload/cuda/account.h"
 #include "preload/cuda/api.h"
+#include "preload/cuda/collectives.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/frameworks/allocator.h"
 #include "preload/stacks/capture.h"
@@ -58,10 +59,10 @@ class MemoryHandler : public Handler {
 
   cuda::Call finished_call(NativeFrames frames = NativeFrames::kAlways) const {
     const uint64_t time = now();
-    const Captured captured = capture_stack(frames);
+    const Captured captured = cuda::capture_memory_stack(frames);
     return {captured.id,
             captured.in_torch_allocator ? frameworks::torch_allocator_role() : cuda::Owner::kJob,
-            time, to_microseconds(time - start_time_)};
+            time, to_microseconds(time - start_time_), captured.in_torch_allocator};
   }
 
   // Once the call's changes are written, NVML can be read.

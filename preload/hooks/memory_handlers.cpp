@@ -25,12 +25,6 @@ cuda::Extent extent_of(uint64_t address, uint64_t bytes, int device, Place place
   return extent;
 }
 
-void note_managed_memory() {
-  trace::note(
-      "managed memory is counted as direct memory at its full size, wherever its pages are; "
-      "nvidia-smi leaves it out of the process's figure");
-}
-
 }  // namespace
 
 void ContextAllocation::taken(uint64_t address, uint64_t bytes, Place place) {
@@ -41,8 +35,8 @@ void ContextAllocation::taken(uint64_t address, uint64_t bytes, Place place) {
   cuda::add_block(cuda::AccountLock(),
                   {extent_of(address, bytes, context.device, place, call.owner), context.id}, call);
   end_early();
-  if (place == Place::kDevice) cuda::sample_if_highest(context.device);
-  if (place == Place::kManaged) note_managed_memory();
+  if (place == Place::kDevice && !call.has_allocators_lock) cuda::sample_if_highest(context.device);
+  if (place == Place::kManaged) trace::note(kManagedMemoryNote);
 }
 
 // PyTorch retries a request for its cache, and reports it when it gives up. Without a cache it
@@ -53,7 +47,7 @@ void ContextAllocation::failed(int result, uint64_t bytes, Place place) {
   end_early();
   const cuda::Extent wanted = extent_of(0, bytes, owning_context().device, place, call.owner);
   cuda::write_failure(wanted.device, wanted.is_also_tensor ? Memory::kTensor : wanted.kind, bytes,
-                      call.stack);
+                      call);
 }
 
 void CreateArray::created(uint64_t key, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
@@ -94,10 +88,10 @@ void AllocateFromPool::after(int result, const CUdeviceptr* address, size_t byte
   if (result == kOutOfMemory) {
     end_early();
     const cuda::Extent wanted = cuda::pooled_extent(pool, device, call.owner);
-    cuda::write_failure(wanted.device, wanted.kind, bytes, call.stack);
+    cuda::write_failure(wanted.device, wanted.kind, bytes, call);
   } else if (*address != 0) {
     if (cuda::add_pooled_block(pool, device, *address, bytes, call).is_managed)
-      note_managed_memory();
+      trace::note(kManagedMemoryNote);
   }
 }
 

@@ -179,8 +179,8 @@ struct EndCapture : Handler {
   }
 };
 
-struct DestroyStream : Handler {
-  static constexpr bool kCleansUp = true;
+// A stream that is destroyed takes its capture with it.
+struct EndStreamsCapture : Handler {
   void before(CUstream stream) { was_capturing = cuda::is_capturing(stream); }
   void after(int result, CUstream stream) const {
     if (result == kSuccess && was_capturing && cuda::end_capture(stream)) cuda::refresh_pools(0);

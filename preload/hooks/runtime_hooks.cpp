@@ -81,10 +81,13 @@ template <typename Meaning, typename... Args>
   const ScopedValue api(thread.api, name);
   const ScopedValue inside(thread.in_runtime, true);
   thread.driver_saw_memory_call = false;
+  const uint8_t failures = thread.failures;
   const cudaError_t result = real(args...);
   guarded([&] {
     if (!cuda::is_tracking()) explain_silence(result, Meaning::kCleansUp);
-    if (cuda::is_tracking()) Meaning::after(result, args...);
+    if (!cuda::is_tracking()) return;
+    Meaning::after(result, args...);
+    if (result == kOutOfMemory && failures == thread.failures) cuda::write_unsized_failure();
   });
   return result;
 }

@@ -10,7 +10,7 @@
 
 namespace vramtrace::preload::hooks {
 
-void CreatePhysical::after(int result, const Handle* handle, size_t bytes,
+void CreatePhysical::after(int result, const PhysicalHandle* handle, size_t bytes,
                            const CUmemAllocationProp* properties, uint64_t /*flags*/) {
   if (result != kSuccess && result != kOutOfMemory) return;
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
@@ -22,7 +22,7 @@ void CreatePhysical::after(int result, const Handle* handle, size_t bytes,
                                         : cuda::Extent{0, bytes, device, Memory::kPinned};
   if (result == kSuccess) return cuda::create_physical(*handle, extent, call);
   end_early();
-  cuda::write_failure(device, extent.kind, bytes, call.stack);
+  cuda::write_failure(device, extent.kind, bytes, call);
 }
 
 void MapArrays::after(int result, const CUarrayMapInfo* changes, unsigned count,

@@ -3,6 +3,7 @@
 
 #include "preload/cuda/contexts.h"
 #include "preload/cuda/first_launches.h"
+#include "preload/cuda/graphs.h"
 #include "preload/cuda/incidents.h"
 #include "preload/cuda/pools.h"
 #include "preload/cuda/sampler.h"
@@ -13,22 +14,26 @@ namespace vramtrace::preload::hooks {
 
 template <Work kKind>
 struct GiveWork : Handler {
-  static void after(int result, auto... /*args*/) {
-    if (result == kSuccess) cuda::count_work(cuda::current_context().device, kKind, 0);
+  void before(auto... /*args*/) {
+    device = cuda::current_context().device;
+    cuda::begin_work(device, kKind);
   }
+  void after(int result, auto... /*args*/) const {
+    if (result == kSuccess) cuda::count_work(device, kKind, 0);
+  }
+  int device = -1;
 };
 using Memset = GiveWork<Work::kMemset>;
 using CopyShape = GiveWork<Work::kCopy>;
 
-struct Launch : Handler {
-  static void after(int result, const CUlaunchConfig* /*shape*/, CUfunction kernel,
-                    auto... /*rest*/) {
+struct Launch : GiveWork<Work::kKernel> {
+  void after(int result, const CUlaunchConfig* /*shape*/, CUfunction kernel,
+             auto... /*rest*/) const {
     after(result, kernel);
   }
-  static void after(int result, CUfunction kernel, auto... /*rest*/) {
+  void after(int result, CUfunction kernel, auto... /*rest*/) const {
     if (result != kSuccess) return;
-    const int device = cuda::current_context().device;
-    cuda::count_work(device, Work::kKernel, 0);
+    GiveWork::after(result);
     const bool is_first = cuda::is_first_launch(kernel, device);
     if (const StackId load = std::exchange(this_thread.module_load, 0); load != 0) {
       cuda::sample_hidden_growth(device, load);
@@ -42,30 +47,33 @@ struct Launch : Handler {
 template <bool kLaunch>
 struct BackGraph : MemoryHandler {
   void before(auto... /*args*/) {
+    if (kLaunch) work.before();
     if (cuda::has_graph_memory()) begin();
   }
-  void after(int result, auto... /*args*/) {
-    if (kLaunch) GiveWork<Work::kGraph>::after(result);
+  void after(int result, CUgraphExec executable, CUstream /*stream*/) {
+    if (kLaunch) work.after(result);
     if (!cuda::has_graph_memory()) return;
     const StackId stack = capture_stack(NativeFrames::kWithoutPythonLine).id;
     cuda::refresh_pools(stack);
     end_early();
     if (result == kOutOfMemory) {
-      cuda::write_failure(cuda::current_context().device, Memory::kPooled, 0, stack);
+      cuda::write_failure(cuda::current_context().device, Memory::kPooled,
+                          cuda::graph_bytes(executable), {stack});
     }
   }
+  GiveWork<Work::kGraph> work;
 };
 using LaunchGraph = BackGraph<true>;
 using UploadGraph = BackGraph<false>;
 
-struct Copy : Handler {
-  static void after(int result, auto /*to*/, auto /*from*/, size_t bytes, auto... /*stream*/) {
-    if (result == kSuccess) cuda::count_work(cuda::current_context().device, Work::kCopy, bytes);
+struct Copy : CopyShape {
+  void after(int result, auto /*to*/, auto /*from*/, size_t bytes, auto... /*stream*/) const {
+    if (result == kSuccess) cuda::count_work(device, Work::kCopy, bytes);
   }
 };
 
 // Both ends work, whichever context is current: that is how a GPU used for storage shows.
-struct CopyBetweenPeers : Handler {
+struct CopyBetweenPeers : CopyShape {
   static void after(int result, CUdeviceptr /*to*/, CUcontext to_context, CUdeviceptr /*from*/,
                     CUcontext from_context, size_t bytes, auto... /*stream*/) {
     if (result != kSuccess) return;
@@ -96,10 +104,15 @@ class Waiting : public Handler {
 
 template <typename AsyncCopy>
 struct Blocking : Waiting {
-  void after(int result, auto... args) const {
-    if (result == kSuccess) waited(cuda::current_context().device, Work::kCopy);
-    AsyncCopy::after(result, args...);
+  void before(auto... /*args*/) {
+    copy.before();
+    Waiting::before();
   }
+  void after(int result, auto... args) const {
+    if (result == kSuccess) waited(copy.device, Work::kCopy);
+    copy.after(result, args...);
+  }
+  AsyncCopy copy;
 };
 
 struct Synchronise : Waiting {

@@ -12,31 +12,34 @@ namespace vramtrace::preload {
 
 namespace {
 
-// From the hash of a raw stack to its id. An entry is one word, so it needs no lock: 39 bits of the
-// hash, the allocator flag and the id. With the 16 bits that choose the set, 55 bits must match.
+// From the hash of a raw stack to its id. An entry is one word, so it needs no lock: 38 bits of the
+// hash, two flags and the id. With the 16 bits that choose the set, 54 bits must match.
 class StackCache {
  public:
   std::optional<Captured> find(uint64_t hash) const {
     for (const std::atomic<uint64_t>& way : sets_[hash % kSets]) {
       const uint64_t entry = way.load(std::memory_order_acquire);
       if (entry >> kTagShift == hash >> kTagShift && entry != 0) {
-        return Captured{static_cast<StackId>(entry & format::kMaxId), (entry & kFlag) != 0};
+        return Captured{static_cast<StackId>(entry & format::kMaxId), (entry & kInAllocator) != 0,
+                        (entry & kInNccl) != 0};
       }
     }
     return std::nullopt;
   }
 
   void insert(uint64_t hash, Captured captured) {
-    uint64_t entry =
-        hash >> kTagShift << kTagShift | (captured.in_torch_allocator ? kFlag : 0) | captured.id;
+    uint64_t entry = hash >> kTagShift << kTagShift |
+                     (captured.in_torch_allocator ? kInAllocator : 0) |
+                     (captured.in_nccl ? kInNccl : 0) | captured.id;
     // The newest goes first, and the oldest falls out.
     for (std::atomic<uint64_t>& way : sets_[hash % kSets]) entry = way.exchange(entry);
   }
 
  private:
   static constexpr size_t kSets = 1 << 16;
-  static constexpr uint64_t kFlag = format::kMaxId + 1;
-  static constexpr int kTagShift = 25;
+  static constexpr uint64_t kInAllocator = format::kMaxId + 1;
+  static constexpr uint64_t kInNccl = kInAllocator << 1;
+  static constexpr int kTagShift = 26;
 
   alignas(64) std::array<std::array<std::atomic<uint64_t>, 4>, kSets> sets_ = {};
 };

@@ -39,6 +39,7 @@ struct LoadedModule {
   std::string build_id;
   uint32_t id = 0;
   bool is_torch_allocator = false;
+  bool is_nccl = false;
 };
 
 std::string absolute_path(const std::string& path) {
@@ -73,6 +74,7 @@ class Table {
     for (auto address = site.native.rbegin(); address != site.native.rend(); ++address) {
       const LoadedModule& module = module_at(*address);
       captured.in_torch_allocator |= module.is_torch_allocator;
+      captured.in_nccl |= module.is_nccl;
       stack.native =
           id_of(frames_, {.caller = stack.native,
                           .module = module.id,
@@ -185,7 +187,8 @@ class Table {
                std::string(module.path()),
                std::string(module.build_id()),
                0,
-               frameworks::is_torch_allocator(module.file_name())};
+               frameworks::is_torch_allocator(module.file_name()),
+               frameworks::is_nccl(module.file_name())};
       return true;
     });
     if (!exists) return no_module_;

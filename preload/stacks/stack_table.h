@@ -25,6 +25,7 @@ struct CallSite {
 struct Captured {
   StackId id = 0;  // 0 when the table is full.
   bool in_torch_allocator = false;
+  bool in_nccl = false;
 };
 
 namespace stack_table {

@@ -107,7 +107,8 @@ std::string encode(const Identity& process) {
 std::string encode(const Fact& fact) { return record_of(kFact, fact.name, fact.value); }
 
 std::string encode(const Gpu& gpu) {
-  return record_of(kGpu, gpu.device, gpu.index, gpu.uuid, gpu.name, gpu.total_bytes);
+  return record_of(kGpu, gpu.device, gpu.index, gpu.uuid, gpu.name, gpu.total_bytes,
+                   gpu.integrated);
 }
 
 std::string encode(const String& string) { return record_of(kString, string.id, string.text); }

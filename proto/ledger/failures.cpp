@@ -109,6 +109,7 @@ OomSnapshot describe(const State& state, std::vector<Block> blocks, uint16_t dev
   keep_heaviest(snapshot.holdings, kHoldingsInSnapshot,
                 [](auto& held) { return held.amount.bytes; });
 
+  std::erase_if(blocks, [](const Block& block) { return (block.flags & kEvicted) != 0; });
   std::ranges::sort(blocks, {}, &Block::address);
   snapshot.groups = group_blocks(state, blocks, device);
   std::vector<Block> segments;

@@ -30,10 +30,12 @@ void Ledger::adopt(const Event& event) {
   for (uint16_t device = 0; device < format::kMaxDevices; ++device) {
     BlockEntry* block = blocks_.find(event.address, group_of(device, Memory::kTensor));
     // A flat buffer, as FSDP has, holds the weights of many layers.
-    if (block == nullptr || event.amount + kRounding <= block->bytes / 2) continue;
+    if (block == nullptr || (block->flags & kEvicted) != 0 ||
+        event.amount + kRounding <= block->bytes / 2)
+      continue;
     if (block->layer_totals != 0) leave_layer(*block);
     block->layer_totals = 0;
-    block->flags = event.flags;
+    block->flags = event.flags & ~kEvicted;
     join_layer(*block, event.layer, device);
   }
 }

@@ -99,6 +99,13 @@ void Ledger::apply(const Event& event) {
       return add_mark(event);
     case Op::kAdopt:
       return adopt(event);
+    case Op::kHandlesRise:
+    case Op::kHandlesFall:
+      if (!state_.shutdown_ns) add_call(event);
+      return;
+    case Op::kEvict:
+    case Op::kRestore:
+      return change_residence(event);
   }
   if (event.stack != 0) follow_thread(event);
 }
@@ -139,7 +146,7 @@ void Ledger::allocate(const Event& event) {
     block.bytes = event.amount;
     block.birth = state_.now;
     block.number = static_cast<uint32_t>(totals.allocated.blocks);
-    block.flags = event.flags;
+    block.flags = event.flags & ~kEvicted;
     block.shape = event.shape;
     block.layer_totals = 0;
     if (event.layer != 0) join_layer(block, event.layer, account);
@@ -155,6 +162,10 @@ void Ledger::allocate(const Event& event) {
   part_of(device.now, event.memory()) += event.amount;
   device.max_tensor = std::max(device.max_tensor, device.now.tensor);
   device.max_cache = std::max(device.max_cache, device.now.cache);
+  note_rise(device, event);
+}
+
+void Ledger::note_rise(Device& device, const Event& event) {
   if (device.now.live() > device.peak.live()) {
     device.peak = device.now;
     device.peak_moment = state_.now;
@@ -184,6 +195,7 @@ void Ledger::free(const Event& event) {
 }
 
 void Ledger::release(BlockEntry* block, const Event& free) {
+  if ((block->flags & kEvicted) != 0) set_resident(*block, true);
   StackTotals& totals = state_.stacks[block->totals];
   save_before_change(totals);
   totals.live = {less_or_zero(totals.live.bytes, block->bytes),

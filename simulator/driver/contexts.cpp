@@ -60,6 +60,7 @@ void tear_down(Context& context) {
   release_arrays(context);
   release_external_memory(context);
   release_modules(context);
+  charge_handle(context, -context.state.handle_bytes);
   context.device->charge(Kind::kStack, 0, -context.state.stack_bytes);
   context.device->charge(Kind::kContext, 0, -settings().context_bytes);
   for (CUcontext other : contexts()) {
@@ -117,6 +118,14 @@ Context& current_context() {
 }
 
 CUcontext current_handle() { return current; }
+
+void charge_handle(Context& context, int64_t bytes) {
+  if (bytes == 0) return;
+  uint64_t& held = context.state.handle_bytes;
+  context.device->charge(Kind::kHandles, 0,
+                         round_up(held + bytes, kPageBytes) - round_up(held, kPageBytes));
+  held += bytes;
+}
 
 void retain(Device& device) {
   if (!device.primary->active) create(*device.primary);

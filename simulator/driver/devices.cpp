@@ -71,6 +71,7 @@ CUresult give_uuid(CUuuid* uuid, CUdevice ordinal, bool of_instance) {
 
 int device_attribute(const Device& device, CUdevice_attribute attribute) {
   if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return pci_bus(device.gpu);
+  if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) return settings().nvml == NvmlMode::kIntegrated;
   for (const auto& [name, value] : kAttributes) {
     if (name == attribute) return value;
   }
@@ -108,7 +109,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice ordinal) {
 }
 
 CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice ordinal) {
-  return api([&] { output(bytes) = device(ordinal).capacity; });
+  return api([&] { output(bytes) = device(ordinal).total(); });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice ordinal) {

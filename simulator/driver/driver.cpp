@@ -82,7 +82,8 @@ CUresult initialise_once() try {
   Driver& driver = the_driver();
   driver.settings = read_settings();
   for (const int gpu : visible_gpus()) {
-    driver.devices.push_back({CUdevice(driver.devices.size()), gpu, driver.settings.memory[gpu]});
+    driver.devices.push_back({CUdevice(driver.devices.size()), gpu,
+                              driver.settings.memory[gpu] - driver.settings.reserve_bytes});
   }
   require(!driver.devices.empty(), CUDA_ERROR_NO_DEVICE);
   for (Device& device : driver.devices) device.primary = &new_context(device);
@@ -138,6 +139,10 @@ Device& device_of_gpu(int gpu) {
   const auto found = std::ranges::find(devices(), gpu, &Device::gpu);
   require(found != devices().end(), CUDA_ERROR_INVALID_DEVICE);
   return *found;
+}
+
+uint64_t Device::total() const {
+  return capacity + (settings().nvml == NvmlMode::kIntegrated ? settings().reserve_bytes : 0);
 }
 
 Account& Device::account() const { return this_process().gpus[gpu]; }

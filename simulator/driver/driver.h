@@ -94,11 +94,13 @@ class Handles {
 
 struct Device {
   CUdevice ordinal;
-  int gpu;  // The nvidia-smi index.
-  uint64_t capacity;
+  int gpu;            // The nvidia-smi index.
+  uint64_t capacity;  // Less the reserve.
   CUcontext primary;
   int retains = 0;
 
+  // What CUDA reports. An integrated GPU's is the host's memory, whoever uses it.
+  uint64_t total() const;
   Account& account() const;
   // Adds to the ledger, or throws OUT_OF_MEMORY.
   void charge(Kind kind, int64_t requested, int64_t charged) const;
@@ -134,6 +136,7 @@ struct CUctx_st {
     uint64_t done_at = 0;      // When all work queued so far will be over.
     uint64_t small_bytes = 0;  // In blocks that share pages.
     uint64_t stack_bytes = 0;
+    uint64_t handle_bytes = 0;  // Of its streams and events, which share pages.
     std::unordered_map<int, size_t> limits;
     std::vector<CUcontext> peers;
   } state;
@@ -148,6 +151,8 @@ Context& new_context(Device& device);
 Context& live_context(CUcontext handle);
 Context& current_context();
 CUcontext current_handle();
+// For a stream or an event that comes, or with negative bytes goes.
+void charge_handle(Context& context, int64_t bytes);
 void retain(Device& device);
 CUresult retain_primary(CUcontext* context, CUdevice ordinal);
 CUresult declare_global(CUlibrary library, const char* name, size_t bytes);

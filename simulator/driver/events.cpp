@@ -53,12 +53,16 @@ extern "C" {
 CUresult cuEventCreate(CUevent* out, unsigned flags) {
   return api([&] {
     require(out && (!(flags & CU_EVENT_INTERPROCESS) || (flags & CU_EVENT_DISABLE_TIMING)));
+    charge_handle(current_context(), settings().event_bytes);
     *out = Events::add({&current_context(), flags});
   });
 }
 
 CUresult cuEventDestroy_v2(CUevent handle) {
-  return api([&] { Events::remove(handle); });
+  return api([&] {
+    charge_handle(*Events::get(handle).context, -settings().event_bytes);
+    Events::remove(handle);
+  });
 }
 
 CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream_handle, unsigned flags) {

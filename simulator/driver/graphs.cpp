@@ -43,8 +43,13 @@ void back_with_memory(const Graph& graph) {
 CUgraphNode add_memory_node(Graph& graph, CUdeviceptr base, int sign, Operation operation) {
   CUgraphNode handle = graph.add(std::move(operation));
   graph.nodes.back()->device = node_memory()[base].device;
+  graph.nodes.back()->base = base;
   graph.nodes.back()->bytes = sign * round_up(node_memory()[base].bytes, kAlignment);
   return handle;
+}
+
+const Graph::Node& find_node(CUgraphNode handle) {
+  return output(reinterpret_cast<const Graph::Node*>(handle));
 }
 
 template <class Add>
@@ -117,6 +122,31 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
       nodes[i] = i < all.size() ? reinterpret_cast<CUgraphNode>(all[i].get()) : nullptr;
     }
     output(count) = nodes ? std::min(*count, all.size()) : all.size();
+  });
+}
+
+// Only the nodes of memory are told apart.
+CUresult cuGraphNodeGetType(CUgraphNode handle, CUgraphNodeType* type) {
+  return api([&] {
+    const int64_t bytes = find_node(handle).bytes;
+    output(type) = bytes == 0  ? CU_GRAPH_NODE_TYPE_KERNEL
+                   : bytes > 0 ? CU_GRAPH_NODE_TYPE_MEM_ALLOC
+                               : CU_GRAPH_NODE_TYPE_MEM_FREE;
+  });
+}
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE_PARAMS* out) {
+  return api([&] {
+    const Graph::Node& node = find_node(handle);
+    require(node.bytes > 0);
+    output(out) = {.bytesize = node_memory()[node.base].bytes, .dptr = node.base};
+    out->poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    out->poolProps.location = {CU_MEM_LOCATION_TYPE_DEVICE, node.device->ordinal};
+  });
+}
+CUresult cuGraphMemFreeNodeGetParams(CUgraphNode handle, CUdeviceptr* out) {
+  return api([&] {
+    require(find_node(handle).bytes < 0);
+    output(out) = find_node(handle).base;
   });
 }
 

@@ -12,6 +12,9 @@
 namespace vramtrace::simulator {
 namespace {
 
+// A launch blocks while its context has this many before it. NVIDIA documents no number.
+constexpr uint64_t kQueueDepth = 1024;
+
 // A CUmodule or a CUlibrary.
 struct Module {
   uint32_t id;
@@ -95,6 +98,9 @@ CUresult launch(CUfunction function, const CUlaunchConfig& shape) {
     load(*kernel.module, context);
     uncomputed_flag = !kernel.gives_false;
     submit(stream, run_kernel);
+    const uint64_t queue_ns = kQueueDepth * settings().kernel_ns;
+    if (context.state.done_at > now_ns() + queue_ns)
+      Call::wait_until(context.state.done_at - queue_ns);
   });
 }
 
@@ -115,7 +121,12 @@ CUresult cuModuleLoadData(CUmodule* out, const void* image) {
     require(out && image);
     Context& context = current_context();
     void* module = new_module();
-    load(Modules::get(module), context);
+    try {
+      load(Modules::get(module), context);
+    } catch (const Failure&) {
+      Modules::remove(module);
+      throw;
+    }
     *out = static_cast<CUmodule>(module);
   });
 }

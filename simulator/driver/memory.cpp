@@ -188,7 +188,7 @@ CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
     const Device& gpu = *current_context().device;
     collect_shared_memory();
     put(free, gpu.capacity - machine().used(gpu.gpu));
-    put(total, gpu.capacity);
+    put(total, gpu.total());
   });
 }
 

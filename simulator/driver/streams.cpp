@@ -60,6 +60,7 @@ CUresult call_back(CUstream handle, const std::function<void()>& callback) {
 }  // namespace
 
 CUstream create_stream(CUcontext context, unsigned flags, int priority) {
+  charge_handle(live_context(context), settings().stream_bytes);
   return Streams::add({.context = &live_context(context),
                        .green = context->green ? context : nullptr,
                        .flags = flags,
@@ -147,6 +148,7 @@ CUresult cuStreamDestroy_v2(CUstream handle) {
     } else if (stream.capture) {
       std::erase(stream.capture->streams, &stream);
     }
+    charge_handle(*stream.context, -settings().stream_bytes);
     Streams::remove(handle);
   });
 }

@@ -155,10 +155,10 @@ uint64_t Machine::used(int gpu) {
   return shared_->used[gpu];
 }
 
-std::vector<const Process*> Machine::processes() {
+std::vector<Process*> Machine::processes() {
   const Lock lock(*this);
   reap();
-  std::vector<const Process*> all(shared_->entries);
+  std::vector<Process*> all(shared_->entries);
   for (size_t entry = 0; entry < all.size(); ++entry) all[entry] = &shared_->processes[entry];
   return all;
 }

@@ -16,6 +16,7 @@ enum class Kind {
   kContext,
   kStack,
   kModules,
+  kHandles,  // Streams and events.
   kPlain,
   kPitched,
   kManaged,
@@ -26,8 +27,9 @@ enum class Kind {
   kPinned,  // Host memory, from here on: listed under its context's GPU but not charged to it.
   kRegistered,
 };
-constexpr std::array kKindNames = {"context", "stack", "modules", "plain", "pitched", "managed",
-                                   "array",   "pool",  "virtual", "graph", "pinned",  "registered"};
+constexpr std::array kKindNames = {"context", "stack",   "modules",   "handles", "plain",
+                                   "pitched", "managed", "array",     "pool",    "virtual",
+                                   "graph",   "pinned",  "registered"};
 
 struct Bytes {
   int64_t requested;  // What the calls asked for.
@@ -53,6 +55,7 @@ struct Process {
   int pid;
   bool alive;
   uint64_t queries_during_capture;
+  uint64_t process_lists;  // That its main thread has read from NVML.
   Account gpus[kMaxGpus];
 };
 
@@ -70,7 +73,7 @@ class Machine {
 
   // Both first take back the memory of processes that have gone.
   uint64_t used(int gpu);
-  std::vector<const Process*> processes();
+  std::vector<Process*> processes();
 
   WorkQueue& queue(int gpu);
 

@@ -22,8 +22,10 @@ void print(const char* name, const Tally& tally) {
 }
 
 void print(const Process& process) {
-  std::printf(R"( {"pid": %d, "alive": %s, "queries_during_capture": %)" PRIu64 R"(, "gpus": [)",
-              process.pid, process.alive ? "true" : "false", process.queries_during_capture);
+  std::printf(R"( {"pid": %d, "alive": %s, "queries_during_capture": %)" PRIu64
+              R"(, "process_lists": %)" PRIu64 R"(, "gpus": [)",
+              process.pid, process.alive ? "true" : "false", process.queries_during_capture,
+              process.process_lists);
   const char* separator = "\n";
   for (int gpu = 0; gpu < kMaxGpus; ++gpu) {
     const Account& account = process.gpus[gpu];

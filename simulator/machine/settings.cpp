@@ -35,11 +35,13 @@ void read_number(const char* name, uint64_t& value) {
 
 NvmlMode nvml_mode() {
   const std::string text = variable("VRAMTRACE_SIM_NVML");
-  constexpr std::array kNames = {"", "missing", "host-pids", "zero-memory", "wsl", "mig"};
+  constexpr std::array kNames = {"",    "missing", "host-pids", "zero-memory",
+                                 "wsl", "mig",     "gvisor",    "integrated"};
   const auto* found = std::find(kNames.begin(), kNames.end(), text);
   if (found == kNames.end()) {
-    throw std::runtime_error("VRAMTRACE_SIM_NVML is \"" + text +
-                             "\", not missing, host-pids, zero-memory, wsl or mig");
+    throw std::runtime_error(
+        "VRAMTRACE_SIM_NVML is \"" + text +
+        "\", not missing, host-pids, zero-memory, wsl, mig, gvisor or integrated");
   }
   return static_cast<NvmlMode>(found - kNames.begin());
 }
@@ -70,6 +72,13 @@ Settings read_settings() {
   read_number("VRAMTRACE_SIM_CONTEXT_SIZE", settings.context_bytes);
   read_number("VRAMTRACE_SIM_KERNEL_TIME", settings.kernel_ns);
   read_number("VRAMTRACE_SIM_MODULE_SIZE", settings.module_bytes);
+  read_number("VRAMTRACE_SIM_STREAM_SIZE", settings.stream_bytes);
+  read_number("VRAMTRACE_SIM_EVENT_SIZE", settings.event_bytes);
+  read_number("VRAMTRACE_SIM_RESERVE", settings.reserve_bytes);
+  read_number("VRAMTRACE_SIM_NCCL_PEER_SIZE", settings.peer_bytes);
+  read_number("VRAMTRACE_SIM_NVML_TIME", settings.list_ns);
+  if (settings.reserve_bytes > std::ranges::min(settings.memory))
+    throw std::runtime_error("VRAMTRACE_SIM_RESERVE is more than a GPU has");
   settings.nvml = nvml_mode();
   settings.state = required("VRAMTRACE_SIM_STATE");
   return settings;

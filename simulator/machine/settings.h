@@ -14,13 +14,18 @@ namespace vramtrace::simulator {
 constexpr int kMaxGpus = 64;
 constexpr const char* kGpuName = "vramtrace simulated GPU";
 
-enum class NvmlMode { kNormal, kMissing, kHostPids, kZeroMemory, kWsl, kMig };
+enum class NvmlMode { kNormal, kMissing, kHostPids, kZeroMemory, kWsl, kMig, kGvisor, kIntegrated };
 
 struct Settings {
   std::vector<uint64_t> memory;  // By nvidia-smi index.
   uint64_t context_bytes = 343 * kMiB;
   uint64_t kernel_ns = 10'000;
   uint64_t module_bytes = 0;
+  uint64_t stream_bytes = 0;
+  uint64_t event_bytes = 0;
+  uint64_t reserve_bytes = 0;  // The driver's, or on an integrated GPU the host's.
+  uint64_t peer_bytes = 0;     // NCCL's, for each peer that it sends to or receives from.
+  uint64_t list_ns = 0;        // What NVML takes to list the processes.
   NvmlMode nvml = NvmlMode::kNormal;
   std::string state;
 };

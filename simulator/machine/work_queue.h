@@ -33,28 +33,18 @@ class WorkQueue {
     return std::max(until, now) + duration;
   }
 
-  // The busy share of the last 200 ms or so, in percent. NVML's window is 1/6 s to 1 s.
+  // The busy share of the last whole period, in percent. NVML's period is 1/6 s to 1 s.
   unsigned utilisation(uint64_t now) const {
-    const uint64_t first_tick = now / kTickNs - kWindowTicks;
-    const uint64_t start = first_tick * kTickNs;
-    const uint64_t queued = queued_;
-    const uint64_t until = busy_until_;
-    int64_t before = done(queued, until, start);
-    for (uint64_t tick = first_tick; tick <= now / kTickNs; ++tick) {
-      const Mark& mark = marks_[tick % kMarks];
-      if (mark.tick != tick) continue;
-      before = done(mark.queued, mark.busy_until, start);
-      break;
-    }
-    const int64_t window = now - start;
-    const int64_t busy = std::clamp<int64_t>(done(queued, until, now) - before, 0, window);
-    return (busy * 100 + window / 2) / window;
+    const uint64_t end = now / kTickNs / kPeriodTicks * kPeriodTicks;
+    constexpr int64_t kPeriodNs = kPeriodTicks * kTickNs;
+    const int64_t busy = done_by(end, now) - done_by(end - kPeriodTicks, now);
+    return (std::clamp<int64_t>(busy, 0, kPeriodNs) * 100 + kPeriodNs / 2) / kPeriodNs;
   }
 
  private:
   static constexpr uint64_t kTickNs = 10'000'000;
-  static constexpr uint64_t kWindowTicks = 20;
-  static constexpr uint64_t kMarks = 32;
+  static constexpr uint64_t kPeriodTicks = 17;
+  static constexpr uint64_t kMarks = 64;
 
   // The queue just before a tick's first launch, and so at any time since the launch before.
   struct Mark {
@@ -63,6 +53,15 @@ class WorkQueue {
 
   static int64_t done(uint64_t queued, uint64_t busy_until, uint64_t time) {
     return queued - (std::max(busy_until, time) - time);
+  }
+
+  int64_t done_by(uint64_t first_tick, uint64_t now) const {
+    const int64_t latest = done(queued_, busy_until_, first_tick * kTickNs);
+    for (uint64_t tick = first_tick; tick <= now / kTickNs; ++tick) {
+      const Mark& mark = marks_[tick % kMarks];
+      if (mark.tick == tick) return done(mark.queued, mark.busy_until, first_tick * kTickNs);
+    }
+    return latest;
   }
 
   std::atomic<uint64_t> busy_until_;

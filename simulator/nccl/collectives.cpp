@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "simulator/nccl/communicator.h"
 
@@ -127,10 +128,11 @@ void foretell_sizes(const std::vector<Message>& messages) {
 }
 
 // `post` sends this rank's part and returns the function that receives. The kernel comes between
-// them, so that it ages neither what is sent nor what arrives.
+// them, so that it ages neither what is sent nor what arrives. What is made of sends has a
+// `partner`, and a rank that is its own has all the others.
 template <class Post>
 int collective(Communicator* communicator, size_t count, unsigned type, CUstream stream,
-               size_t largest, Post post) {
+               size_t largest, Post post, std::optional<int> partner = {}) {
   return operate([&]() -> Completion {
     if (!communicator || communicator->closed || type >= std::size(kTypeBytes)) {
       throw kInvalidArgument;
@@ -140,7 +142,11 @@ int collective(Communicator* communicator, size_t count, unsigned type, CUstream
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     if (stream) driver().cuStreamIsCapturing(stream, &capture);
     const bool moves = exchange.bytes <= largest && capture == CU_STREAM_CAPTURE_STATUS_NONE;
-    return [communicator, stream, finish = moves ? Completion(post(exchange)) : Completion()] {
+    const std::vector<int> partners = !partner                         ? std::vector<int>()
+                                      : *partner == communicator->rank ? exchange.everyone()
+                                                                       : exchange.only(*partner);
+    return [=, finish = moves ? Completion(post(exchange)) : Completion()] {
+      communicator->connect(partners);
       communicator->launch(stream);
       if (finish) finish();
     };
@@ -208,47 +214,62 @@ int ncclAllGather(CUdeviceptr from, CUdeviceptr to, size_t count, int type,
 
 int ncclAlltoAll(CUdeviceptr from, CUdeviceptr to, size_t count, int type,
                  Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
-    x.send(x.everyone(), from, true);
-    return [=] { x.deliver(to, x.receive(x.everyone())); };
-  });
+  return collective(
+      communicator, count, type, stream, kLargestMovedPayload,
+      [=](Exchange x) {
+        x.send(x.everyone(), from, true);
+        return [=] { x.deliver(to, x.receive(x.everyone())); };
+      },
+      communicator ? communicator->rank : 0);
 }
 
 int ncclGather(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int root,
                Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
-    x.send(x.only(root), from);
-    return [=] {
-      if (communicator->rank == root) x.deliver(to, x.receive(x.everyone()));
-    };
-  });
+  return collective(
+      communicator, count, type, stream, kLargestMovedPayload,
+      [=](Exchange x) {
+        x.send(x.only(root), from);
+        return [=] {
+          if (communicator->rank == root) x.deliver(to, x.receive(x.everyone()));
+        };
+      },
+      root);
 }
 
 int ncclScatter(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int root,
                 Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
-    if (communicator->rank == root) x.send(x.everyone(), from, true);
-    return [=] { x.deliver(to, x.receive(x.only(root))); };
-  });
+  return collective(
+      communicator, count, type, stream, kLargestMovedPayload,
+      [=](Exchange x) {
+        if (communicator->rank == root) x.send(x.everyone(), from, true);
+        return [=] { x.deliver(to, x.receive(x.only(root))); };
+      },
+      root);
 }
 
 int ncclSend(CUdeviceptr from, size_t count, int type, int peer, Communicator* communicator,
              CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
-    x.send(x.only(peer), from);
-    return [] {};
-  });
+  return collective(
+      communicator, count, type, stream, kLargestMovedPayload,
+      [=](Exchange x) {
+        x.send(x.only(peer), from);
+        return [] {};
+      },
+      peer);
 }
 
 int ncclRecv(CUdeviceptr to, size_t count, int type, int peer, Communicator* communicator,
              CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
-    return [=] {
-      const std::vector<Message> messages = x.receive(x.only(peer));
-      x.deliver(to, messages);
-      foretell_sizes(messages);
-    };
-  });
+  return collective(
+      communicator, count, type, stream, kLargestMovedPayload,
+      [=](Exchange x) {
+        return [=] {
+          const std::vector<Message> messages = x.receive(x.only(peer));
+          x.deliver(to, messages);
+          foretell_sizes(messages);
+        };
+      },
+      peer);
 }
 
 int ncclRedOpCreatePreMulSum(int* reduction) {

@@ -10,7 +10,9 @@
 #include <csignal>
 #include <cstring>
 #include <memory>
+#include <utility>
 
+#include "simulator/machine/settings.h"
 #include "simulator/machine/work_queue.h"
 
 namespace vramtrace::simulator {
@@ -21,7 +23,11 @@ struct UniqueId {
 
 namespace {
 
-constexpr size_t kCommunicatorBytes = 128 * kMiB;
+// These sizes are invented. A connection has a buffer for each channel.
+constexpr size_t kCommunicatorBytes = 32 * kMiB;
+constexpr size_t kRingBuffers = 24;
+constexpr size_t kRingBufferBytes = 4 * kMiB;
+constexpr size_t kPeerBuffers = 8;
 constexpr int kNoColour = -1;
 
 struct Group {
@@ -59,6 +65,7 @@ Completion join(Communicator** out, std::string name, int size, int rank) {
   driver().cuDeviceGetPCIBusId(bus, sizeof bus, created->device);
   const std::string gpu = std::string(" ") + bus;
   for (int peer = 0; peer < size; ++peer) created->send(peer, std::to_string(getpid()) + gpu);
+  created->proxy.start(created->context);
   *out = created.release();
   return [&self = **out, gpu] {
     for (int peer = 0; peer < self.size(); ++peer) {
@@ -101,6 +108,16 @@ void split(Communicator& parent, int colour, Communicator** out) {
 }
 
 }  // namespace
+
+void Communicator::connect(const std::vector<int>& ranks) {
+  static const size_t peer_bytes = read_settings().peer_bytes / kPeerBuffers;
+  if (!std::exchange(is_connected, true) && proxy.take(kRingBuffers, kRingBufferBytes))
+    throw kCudaError;
+  for (const int peer : ranks) {
+    if (peer == rank || peer_bytes == 0 || std::exchange(peers[peer].is_connected, true)) continue;
+    if (proxy.take(kPeerBuffers, peer_bytes)) throw kCudaError;
+  }
+}
 
 void Communicator::send(int peer, const std::string& message) {
   const std::string path = message_path(*this, rank, peer, peers[peer].sent++);
@@ -236,6 +253,7 @@ int ncclCommSplit(Communicator* parent, int colour, int key, Communicator** out)
 int ncclCommDestroy(Communicator* communicator) {
   if (!communicator) return kSuccess;
   if (communicator->closed.exchange(true)) return kInvalidArgument;
+  communicator->proxy.stop();
   communicator->close();
   return kSuccess;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "simulator/common/library.h"
+#include "simulator/nccl/proxy.h"
 
 namespace vramtrace::simulator {
 
@@ -26,13 +27,18 @@ struct Communicator : LibraryHandle {
     int pid = 0;
     uint64_t sent = 0;
     uint64_t received = 0;
+    bool is_connected = false;
   };
   std::vector<Peer> peers;  // By rank, this one included.
   int device = 0;
   int splits = 0;
   std::atomic<bool> closed = false;
+  bool is_connected = false;
+  Proxy proxy;
 
   int size() const { return static_cast<int>(peers.size()); }
+  // Takes the buffers that it lacks: the ring's, and those for talking to each of `ranks` directly.
+  void connect(const std::vector<int>& ranks);
   // Never waits.
   void send(int peer, const std::string& message);
   // Waits until the message comes, the peer dies or the communicator is aborted.

@@ -3,11 +3,13 @@
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <cuda.h>
 #include <nvml.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "simulator/machine/machine.h"
@@ -65,10 +67,17 @@ template <class Info>
 nvmlReturn_t memory_info(nvmlDevice_t device, Info* info) {
   return api(device && info, [&] {
     if (forbidden(device)) return NVML_ERROR_NO_PERMISSION;
+    if (in_mode(NvmlMode::kIntegrated)) return NVML_ERROR_NOT_SUPPORTED;
+    const uint64_t reserve = library().settings.reserve_bytes;
     info->total = library().settings.memory[device->gpu];
     info->used = library().machine->used(device->gpu);
-    info->free = info->total - info->used;
-    if constexpr (requires { info->reserved; }) info->reserved = 0;
+    info->free = info->total - info->used - reserve;
+    // The first version counts the reserve as used.
+    if constexpr (requires { info->reserved; }) {
+      info->reserved = reserve;
+    } else {
+      info->used += reserve;
+    }
     return NVML_SUCCESS;
   });
 }
@@ -78,13 +87,20 @@ nvmlReturn_t running_processes(nvmlDevice_t device, unsigned* count, Info* infos
   return api(device && count && (infos || *count == 0), [&] {
     if (forbidden(device)) return NVML_ERROR_NO_PERMISSION;
     const unsigned room = std::exchange(*count, 0);
-    for (const Process* process : library().machine->processes()) {
+    std::this_thread::sleep_for(std::chrono::nanoseconds(library().settings.list_ns));
+    for (Process* process : library().machine->processes()) {
+      if (process->alive && process->pid == gettid()) ++process->process_lists;
       const Account& account = process->gpus[device->gpu];
       if (!process->alive || (account.contexts == 0 && account.device.now.charged == 0)) continue;
       if (++*count > room) continue;
       Info& info = infos[*count - 1];
       info.pid = process->pid + (in_mode(NvmlMode::kHostPids) ? kHostPidOffset : 0);
       info.usedGpuMemory = account.device.now.charged;
+      // To the host's driver, the whole sandbox is one process.
+      if (in_mode(NvmlMode::kGvisor)) {
+        info.pid = 1;
+        info.usedGpuMemory = library().machine->used(device->gpu);
+      }
       if (in_mode(NvmlMode::kZeroMemory)) info.usedGpuMemory = 0;
       if (in_mode(NvmlMode::kWsl)) info.usedGpuMemory = NVML_VALUE_NOT_AVAILABLE;
       if constexpr (requires { info.gpuInstanceId; }) {

@@ -160,6 +160,13 @@ TEST_F(Oom, ATracebackThatPrintsTensorsIsNoRecovery) {
   EXPECT_EQ(cause(), "too-large");
 }
 
+TEST_F(Oom, AnOldPyTorchSaysWhatItCannotShow) {
+  set_fact("pytorch", "2.6.0+cu124");
+  train(5);
+  verdicts("oom", Ending::kCrash);
+  EXPECT_THAT(job.warnings(), ElementsAre(HasSubstr("PyTorch 2.6 does not show that a forked")));
+}
+
 TEST_F(Oom, WeightsThatHaveFittedAreNotSaidNotToFit) {
   hold(2, 15 * kGiB);
   call_model(3);

@@ -35,14 +35,15 @@ TEST(Linkage, ExportsOnlyItsHooks) {
   const auto exported = column({"nm", "-D", "--defined-only"}, "", 2);
   EXPECT_THAT(exported, testing::IsSupersetOf(
                             {"cudaMalloc", "cuMemAlloc_v2", "cuGetProcAddress_v2", "dlsym"}));
-  EXPECT_THAT(exported,
-              testing::Each(testing::MatchesRegex(
-                  "cu(da)?[A-Z].*|dlsym|dlclose|pthread_create|_exit|_Exit|_ZN3c10[0-9]+report.*|"
-                  "setenv|putenv|vramtrace_(step|scope_begin|scope_end|census)|_ZN3c105ErrorC2.*|"
-                  "_ZN2at4_ops(3cat|7resize_|8_to_copy)4call.*|_ZN2at6detail[0-9]+empty_.*|"
-                  "_ZN2at8autocast11cached_cast.*|_ZN2at15sequence_number.*|"
-                  "_ZN5torch3jit6tracer15getTracingStateEv|"
-                  "_ZN5torch8autograd6Engine.*|_ZN5torch5utils21is_device_in_bad_fork.*")));
+  EXPECT_THAT(
+      exported,
+      testing::Each(testing::MatchesRegex(
+          "(cu|cuda|nccl)[A-Z].*|dlsym|dlclose|pthread_create|_exit|_Exit|_ZN3c10[0-9]+report.*|"
+          "setenv|putenv|vramtrace_(step|scope_begin|scope_end|census)|_ZN3c105ErrorC2.*|"
+          "_ZN2at4_ops(3cat|7resize_|8_to_copy)4call.*|_ZN2at6detail[0-9]+empty_.*|"
+          "_ZN2at8autocast11cached_cast.*|_ZN2at15sequence_number.*|"
+          "_ZN5torch3jit6tracer15getTracingStateEv|"
+          "_ZN5torch8autograd6Engine.*|_ZN5torch5utils21is_device_in_bad_fork.*")));
 }
 
 TEST(Linkage, ImportsNothingOfCudaPythonOrLibunwind) {

@@ -11,15 +11,25 @@ namespace {
 
 constexpr uint64_t kMs = 1'000'000;
 
-TEST(SimulatedWork, UtilisationIsTheBusyShareOfTheWindow) {
+TEST(SimulatedWork, UtilisationIsTheBusyShareOfTheLastWholePeriod) {
   static simulator::WorkQueue queue;
-  const uint64_t start = 5000 * kMs;
-  for (uint64_t ms = 0; ms < 1000; ms += 20) queue.push(5 * kMs, start + ms * kMs);
-  EXPECT_EQ(queue.utilisation(start + 1000 * kMs), 25);
-  queue.push(1000 * kMs, start + 1000 * kMs);
+  // A period is 170 ms, and one begins here.
+  const uint64_t start = 5100 * kMs;
+  for (uint64_t ms = 0; ms < 1020; ms += 10) queue.push(2 * kMs, start + ms * kMs);
+  queue.push(935 * kMs, start + 1020 * kMs);
+  EXPECT_EQ(queue.utilisation(start + 1180 * kMs), 20) << "it lags";
   EXPECT_EQ(queue.utilisation(start + 1900 * kMs), 100) << "a deep queue outlasts its launches";
   EXPECT_EQ(queue.utilisation(start + 2100 * kMs), 50);
   EXPECT_EQ(queue.utilisation(start + 2300 * kMs), 0);
+}
+
+TEST(SimulatedWork, ALaunchBlocksOnceTheQueueIsFull) {
+  simulate({{"VRAMTRACE_SIM_KERNEL_TIME", std::to_string(kMs)}}, [] {
+    OK(cudaSetDevice(0));
+    const uint64_t start = simulator::now_ns();
+    for (int i = 0; i < 1024 + 100; ++i) OK(launch());
+    EXPECT_GE(simulator::now_ns() - start, 100 * kMs);
+  });
 }
 
 TEST(SimulatedWork, ABlockingCopyWaitsForTheQueue) {

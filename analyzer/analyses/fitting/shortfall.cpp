@@ -58,8 +58,9 @@ Shortfall::Shortfall(const Oom& failure, std::span<const Leak> all_leaks, Code& 
   need = need_of_step(oom, holdings, habits);
   keeper = keeper_of_earlier(oom, holdings, code);
 
-  needed_bytes = oom.is_context() ? tuning::kContextBytes
-                                  : device_bytes_for(failures.request, oom.is_tensor());
+  needed_bytes = oom.is_context()  ? tuning::kContextBytes
+                 : !oom.is_sized() ? 0
+                                   : device_bytes_for(failures.request, oom.is_tensor());
   missed_bytes = less_or_zero(needed_bytes, oom.free_bytes());
   is_capped = failures.memory == Memory::kTensor && missed_bytes == 0 &&
               process.records->stacks[failures.stack].api == 0 &&

@@ -21,14 +21,18 @@ std::array<Score, kTitles> scores_of(const Balance& balance) {
           Score{UINT64_MAX - balance.live(), 1}};
 }
 
+bool changes_residence(const Event& event) {
+  return event.op == Op::kEvict || event.op == Op::kRestore;
+}
+
 bool moves_bytes(const Event& event) {
-  return event.op <= Op::kContextClose ||
+  return event.op <= Op::kContextClose || changes_residence(event) ||
          (event.op == Op::kSample && event.metric() == Metric::kProcessBytes);
 }
 
 // Only to choose moments before the ledger reaches them. What is kept comes from the ledger.
 void foresee(Balance& balance, const Event& event) {
-  if (event.op == Op::kFail) return;
+  if (event.op == Op::kFail || changes_residence(event)) return;
   if (event.op == Op::kSample) {
     balance.unattributed = less_or_zero(event.amount, balance.accounted());
     return;
@@ -90,6 +94,8 @@ class Sampler : public trace::Observer {
       if (stretch == nullptr) continue;
       if (stretch->ends_before(events[at])) return at;
       score(*stretch, events[at], state.events + at + 1);
+      // Only the ledger knows what that comes to.
+      if (changes_residence(events[at])) return at + 1;
     }
     return events.size();
   }

@@ -8,6 +8,7 @@
 #include "analyzer/base/words.h"
 #include "analyzer/findings/detectors.h"
 #include "analyzer/findings/growth/advice.h"
+#include "analyzer/findings/growth/hidden.h"
 #include "analyzer/findings/growth/keeper_words.h"
 
 namespace vramtrace {
@@ -159,6 +160,7 @@ Findings find_growth(const Analysis& analysis) {
     });
     findings.push_back(std::move(sawtooth));
   }
+  std::ranges::move(find_hidden_growth(analysis), std::back_inserter(findings));
   const auto users = static_cast<size_t>(std::ranges::count_if(
       analysis.job.processes, [](auto& process) { return !process->gpus.empty(); }));
   for (Finding& finding : findings) {

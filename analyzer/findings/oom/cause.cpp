@@ -9,6 +9,7 @@
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/growth/advice.h"
+#include "analyzer/findings/growth/hidden.h"
 #include "analyzer/findings/oom/remedy_words.h"
 
 namespace vramtrace {
@@ -17,7 +18,8 @@ namespace {
 
 class Causes {
  public:
-  Causes(const Job& job, const Shortfall& shortfall) : job_(job), shortfall_(shortfall) {}
+  Causes(const Analysis& analysis, const Shortfall& shortfall)
+      : analysis_(analysis), shortfall_(shortfall) {}
 
   OomCause cause() const {
     if (oom_.is_host()) {
@@ -28,9 +30,11 @@ class Causes {
     if (failures_.request > less_or_zero(capacity_, failures_.balance.context)) return too_large();
     if (shortfall_.is_capped) return capped();
     std::optional<OomCause> leak = growth();
+    if (!leak) leak = hidden_growth();
     std::optional<OomCause> first = other_process();
     if (!first && !oom_.is_tensor()) first = held_by_cache();
     if (!first && !leak) first = fragmentation();
+    if (!first && !leak) first = shared_with_host();
     if (!first) return leak ? *leak : full();
     // The last straw comes first, but removing it would only put the failure off.
     if (leak) {
@@ -104,6 +108,11 @@ class Causes {
 
   std::optional<OomCause> other_process() const {
     const bool fits_alone = oom_.own_bytes + needed_ <= capacity_;
+    // With no size to go by, the larger of the two is the likelier.
+    if (!oom_.is_sized() && !oom_.is_context() &&
+        oom_.other_bytes < std::max(cached_, scaled(capacity_, tuning::kScrapShare)))
+      return std::nullopt;
+    if (oom_.gpu().is_integrated && needed_ <= oom_.free_bytes()) return std::nullopt;
     if (oom_.other_bytes == 0) {
       if (oom_.saw_device || needed_ + 2 * driver_reserve(oom_.gpu()) > oom_.free_bytes()) {
         return std::nullopt;
@@ -116,7 +125,7 @@ class Causes {
     uint64_t of_this_job = 0;
     Sites openers;
     for (const auto& [pid, bytes] : oom_.others_by_pid) {
-      const Process* other = job_.find(process_, pid);
+      const Process* other = analysis_.job.find(process_, pid);
       if (other == nullptr) continue;
       for (const GpuUse& use : other->gpus) {
         if (other->gpu_key(use.gpu.ordinal) != process_.gpu_key(failures_.device)) continue;
@@ -133,18 +142,28 @@ class Causes {
     return with_remedy(cause, "free-gpu", oom_.other_bytes);
   }
 
+  std::optional<OomCause> shared_with_host() const {
+    if (!oom_.gpu().is_integrated || needed_ > oom_.free_bytes()) return std::nullopt;
+    OomCause cause = full();
+    cause.reason =
+        "This GPU shares the host's memory, and the host had the rest. Using less of that would do "
+        "too.";
+    return cause;
+  }
+
   // On a real GPU a request can fail with a little more than its size free.
   bool cache_would_do() const {
     const uint64_t free = oom_.free_bytes();
+    if (!oom_.is_sized()) return ratio(cached_, capacity_) >= tuning::kScrapShare;
     return failures_.request <= cached_ || (needed_ > free && needed_ <= free + cached_);
   }
 
   std::optional<OomCause> held_by_cache() const {
     if (oom_.is_context() || !cache_would_do()) return std::nullopt;
     OomCause cause{"held-by-cache",
-                   fmt::format("It would have fitted without the {} that lay unused in a cache, "
+                   fmt::format("It would {}have fitted without the {} that lay unused in a cache, "
                                "which direct requests cannot use.",
-                               format_size(cached_)),
+                               oom_.is_sized() ? "" : "likely ", format_size(cached_)),
                    process_.uses_pytorch()
                        ? "call torch.cuda.empty_cache() before this line, or make this request "
                          "before PyTorch's cache grows"
@@ -215,6 +234,22 @@ class Causes {
     return cause;
   }
 
+  std::optional<OomCause> hidden_growth() const {
+    for (const HiddenLeak& leak : analysis_.hidden_leaks) {
+      if (leak.process != &process_ || leak.device != oom_.device() ||
+          ratio(leak.bytes, oom_.own_bytes) < tuning::kCauseShare)
+        continue;
+      const std::string fix = fix_for_hidden_leak(leak);
+      return OomCause{.name = "growth",
+                      .reason = fmt::format("Memory that no allocation explains had grown by {}.",
+                                            format_size(leak.bytes)),
+                      .fix = fix,
+                      .sites = {process_.stacks.site(leak.stack)},
+                      .remedies = {{"free-stale", fix, leak.bytes}}};
+    }
+    return std::nullopt;
+  }
+
   // One step's or one attempt's remains are no trend. They are the cause if it fits without them.
   std::optional<OomCause> left_behind() const {
     const Held* earlier = shortfall_.holdings.largest_of(Use::kEarlier);
@@ -232,7 +267,7 @@ class Causes {
                     .remedies = remedies()};
   }
 
-  const Job& job_;
+  const Analysis& analysis_;
   const Shortfall& shortfall_;
   const Oom& oom_ = shortfall_.oom;
   const Process& process_ = *oom_.process;
@@ -244,8 +279,8 @@ class Causes {
 
 }  // namespace
 
-OomCause classify_cause(const Job& job, const Shortfall& shortfall) {
-  return Causes(job, shortfall).cause();
+OomCause classify_cause(const Analysis& analysis, const Shortfall& shortfall) {
+  return Causes(analysis, shortfall).cause();
 }
 
 }  // namespace vramtrace

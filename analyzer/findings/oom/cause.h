@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "analyzer/analyses/analysis.h"
 #include "analyzer/analyses/fitting/shortfall.h"
 #include "analyzer/findings/oom/explanation.h"
 #include "analyzer/model/job.h"
@@ -19,6 +20,6 @@ struct OomCause {
   std::vector<Advice> remedies;
 };
 
-OomCause classify_cause(const Job& job, const Shortfall& shortfall);
+OomCause classify_cause(const Analysis& analysis, const Shortfall& shortfall);
 
 }  // namespace vramtrace

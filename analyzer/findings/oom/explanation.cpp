@@ -10,6 +10,11 @@ namespace vramtrace {
 
 std::string format_request(const FailedRequest& request) {
   std::string text = request.dtype.empty() ? "a tensor" : request.dtype;
+  if (!request.is_tensor) {
+    return request.operator_name.empty()
+               ? ""
+               : fmt::format("memory outside PyTorch's cache, in `{}`", request.operator_name);
+  }
   if (!request.sizes.empty()) text += fmt::format("[{}]", fmt::join(request.sizes, ", "));
   if (!request.operator_name.empty()) text += fmt::format(" from `{}`", request.operator_name);
   if (!request.autograd_node.empty()) text += ", for " + request.autograd_node;

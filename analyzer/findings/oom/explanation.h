@@ -17,6 +17,7 @@ struct FailedRequest {
   std::string layer;
   std::string layer_type;
   std::string autograd_node;
+  bool is_tensor = true;
 };
 
 // One part of what the GPU held.

@@ -45,6 +45,8 @@ void add_occupants(const Job& job, const Oom& oom, Finding& finding) {
   const ledger::Balance& held = oom.failures->balance;
   const std::optional<uint64_t> block = oom.failures->snapshot.largest_free_block;
   const uint64_t direct = held.direct + held.pooled;
+  if (!oom.is_sized() && !oom.is_context())
+    finding.say("The driver does not say how much it wanted.");
   if (oom.other_bytes > 0) finding.details.push_back(describe_neighbours(job, oom));
   finding.say("{}{} of {} was free.", oom.saw_device ? "" : "At most ",
               format_size(oom.free_bytes()), format_size(oom.gpu().total_bytes));
@@ -89,7 +91,8 @@ FailedRequest request_of(const Shortfall& shortfall) {
           std::string(request.dtype().name),
           name_of_layer(*process.records, request.layer),
           process.records->layers[request.layer].type,
-          process.stacks.autograd_node(stack)};
+          process.stacks.autograd_node(stack),
+          shortfall.oom.is_tensor()};
 }
 
 void add_need(const Shortfall& shortfall, Finding& finding) {
@@ -115,6 +118,15 @@ void add_need(const Shortfall& shortfall, Finding& finding) {
   }
 }
 
+std::string wanted_by(const Oom& oom) {
+  if (oom.is_context()) return "a context";
+  const trace::Records& records = *oom.process->records;
+  const std::string thing =
+      memory_wanted_by(records.strings[records.stacks[oom.failures->stack].api]);
+  const std::string size = format_size(oom.failures->request);
+  return !oom.is_sized() ? thing : thing == "a graph" ? fmt::format("a graph's {}", size) : size;
+}
+
 std::string summary_of(const Shortfall& shortfall, const Finding& finding) {
   const Oom& oom = shortfall.oom;
   const std::string stage = format_stage(shortfall.holdings.stage);
@@ -122,8 +134,7 @@ std::string summary_of(const Shortfall& shortfall, const Finding& finding) {
   return fmt::format("{} {}{}: {} did not fit{} ({})",
                      oom.is_problem() ? "Out of" : "Handled running out of",
                      oom.is_host() ? "pinned host memory" : "memory" + finding.where(),
-                     stage.empty() ? "" : " " + stage,
-                     oom.is_context() ? "a context" : format_size(oom.failures->request),
+                     stage.empty() ? "" : " " + stage, wanted_by(oom),
                      has_miss ? ", by " + format_size(shortfall.missed_bytes) : "", finding.cause);
 }
 
@@ -165,7 +176,7 @@ Finding describe(const Analysis& analysis, const std::vector<Oom>& ooms) {
   }
   finding.add_figure("request_bytes", worst.failures->request);
 
-  OomCause cause = classify_cause(job, shortfall);
+  OomCause cause = classify_cause(analysis, shortfall);
   finding.cause = cause.name;
   finding.keeper = cause.keeper;
   finding.fix = (worst.is_problem() ? "" : "if it is not meant, ") + fix_of(cause);

@@ -167,6 +167,10 @@ class PerfettoProcess : public Listener {
       case Op::kUse:
       case Op::kMark:
       case Op::kAdopt:
+      case Op::kHandlesRise:
+      case Op::kHandlesFall:
+      case Op::kEvict:
+      case Op::kRestore:
         return;
     }
     show_balance(device, now_ns_, state.devices[device].now);

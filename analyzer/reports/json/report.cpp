@@ -18,8 +18,8 @@ Json or_null(const std::optional<Value>& value) {
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 const char* name_of(Blame::Basis basis) {
-  static constexpr std::array kNames = {"own-line", "backward", "thread-start", "library-line",
-                                        "none"};
+  static constexpr std::array kNames = {"own-line",   "backward",     "thread-start",
+                                        "collective", "library-line", "none"};
   return kNames.at(static_cast<size_t>(basis));
 }
 

@@ -14,6 +14,6 @@ import torch
 model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(3))).cuda()
 staging = torch.zeros(64, 256).pin_memory()
 
-for step in range(25):
+for step in range(60):
     time.sleep(0.04)  # Stands for decoding the batch.
     model(staging.cuda(non_blocking=True)).mean().backward()
