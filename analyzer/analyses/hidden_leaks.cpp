@@ -41,9 +41,9 @@ class HiddenLeakFinder {
     for (const Calls& calls : process_.state().calls) {
       if (calls.op == Op::kSample && calls.device == gpu_.ordinal) pile.add(calls);
     }
-    const uint64_t half = unattributed_by(end_.time_ns / 2);
-    const uint64_t later = unattributed_by(end_.time_ns / 4 * 3);
-    const uint64_t last = unattributed_by(end_.time_ns);
+    const uint64_t half = unattributed_by(part_of_run(2));
+    const uint64_t later = unattributed_by(part_of_run(3));
+    const uint64_t last = process_.device(gpu_.ordinal).max_unattributed;
     if (pile.times < tuning::kMany || std::min(later - half, last - later) < tuning::kLeakBytes / 4)
       return std::nullopt;
     HiddenLeak leak = leak_of(pile);
@@ -94,17 +94,30 @@ class HiddenLeakFinder {
     const bool goes_on = pile.window.last.call_count * 4 >= end_.call_count * 3;
     if (leak.count < tuning::kMany || leak.count < pile.gone || !goes_on) return std::nullopt;
     const uint64_t measured = rise_after(leak.stack);
-    leak.bytes = measured > 0
-                     ? measured
-                     : unattributed_by(UINT64_MAX) - unattributed_by(pile.window.first.time_ns);
+    leak.bytes = measured > 0 ? measured
+                              : process_.device(gpu_.ordinal).max_unattributed -
+                                    unattributed_by(pile.window.first.time_ns);
     const uint64_t too_many =
         leak.kind == Handle::kEvent ? tuning::kTooManyEvents : tuning::kTooManyHandles;
+    // In Python an event lives only while a list has it, as a benchmark's do until they are read.
+    const Site* line = process_.stacks.site(leak.stack);
+    const bool may_be_meant = leak.kind == Handle::kEvent && line != nullptr && line->is_python &&
+                              leak.bytes < tuning::kLeakBytes;
+    const bool are_many = leak.count >= too_many / tuning::kMany;
     const bool filled_the_gpu = leak.ran_out && is_much(leak.bytes);
     if (pile.rounds < tuning::kMany && !filled_the_gpu) return std::nullopt;
-    leak.is_certain = leak.count >= too_many || filled_the_gpu ||
-                      (measured >= tuning::kLeakBytes && is_sure_of(pile, measured));
-    return leak.is_certain || leak.count >= too_many / tuning::kMany ? std::optional(leak)
-                                                                     : std::nullopt;
+    leak.is_certain = (leak.count >= too_many && !may_be_meant) || filled_the_gpu ||
+                      is_much(measured) ||
+                      (are_many && measured >= tuning::kLeakBytes && is_sure_of(pile, measured));
+    return leak.is_certain || are_many ? std::optional(leak) : std::nullopt;
+  }
+
+  // When it had done that many quarters of its work. A start can take most of the time.
+  uint64_t part_of_run(uint64_t quarters) const {
+    for (const ledger::Point& point : process_.device(gpu_.ordinal).timeline.points) {
+      if (point.call_count * 4 >= end_.call_count * quarters) return point.time_ns;
+    }
+    return end_.time_ns;
   }
 
   bool is_much(uint64_t bytes) const {

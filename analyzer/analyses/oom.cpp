@@ -94,6 +94,8 @@ void count_holders(Oom& oom) {
   const uint64_t unlisted =
       less_or_zero(record.device_used_bytes.value_or(0), oom.own_bytes + oom.other_bytes);
   if (unlisted > driver_reserve(oom.gpu())) oom.other_bytes += unlisted;
+  oom.is_owner_unknown =
+      !record.process_bytes && oom.own_bytes > 0 && !oom.failures->balance.unattributed;
 }
 
 }  // namespace

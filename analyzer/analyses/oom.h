@@ -39,6 +39,8 @@ struct Oom {
   bool saw_device = false;  // NVML gave the GPU's total.
   uint64_t own_bytes = 0;   // On that GPU, at the latest failure.
   uint64_t other_bytes = 0;
+  // NVML gave no figure for this process, so `other_bytes` has its own unattributed memory too.
+  bool is_owner_unknown = false;
   std::map<uint32_t, uint64_t> others_by_pid;  // Those that NVML listed.
 };
 

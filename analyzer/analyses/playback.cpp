@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 namespace vramtrace {
 
@@ -49,29 +50,57 @@ class Playback : public trace::Observer {
   }
 
   void take(const Event& event, const Ledger& ledger) override {
-    if (behind_ || event.device >= format::kMaxDevices || event.op > Op::kMark ||
-        (event.op <= Op::kFail && event.memory() > Memory::kPinned)) {
-      return;
-    }
+    if (behind_ || event.device >= format::kMaxDevices) return;
+    if (event.op == Op::kEvict || event.op == Op::kRestore) return change_residence(event, ledger);
+    if (event.op > Op::kMark || (event.op <= Op::kFail && event.memory() > Memory::kPinned)) return;
+    if (event.op == Op::kFree && asleep_.erase(BlockKey(event)) > 0) return;
     Event shown = event;
     shown.time_ns += offset_ns_;
     listener_.hear(shown, owner_of(event), ledger.state());
   }
 
  private:
+  // To a listener, a tensor that sleeps is freed, and is made again when it wakes.
+  void change_residence(const Event& change, const Ledger& ledger) {
+    ledger.for_each_live_block([&](const ledger::Block& block) {
+      if (block.address - change.address >= change.amount) return;
+      Event event = allocation_of(block, ledger);
+      const bool is_asleep = (block.flags & kEvicted) != 0;
+      if (is_asleep ? !asleep_.insert(BlockKey(event)).second : asleep_.erase(BlockKey(event)) == 0)
+        return;
+      event.time_ns = offset_ns_ + change.time_ns;
+      event.thread = change.thread;
+      if (is_asleep) {
+        event.op = Op::kFree;
+        event.stack = change.stack;
+      }
+      listener_.hear(event, owner_of(event), ledger.state());
+    });
+  }
+
+  Event allocation_of(const ledger::Block& block, const Ledger& ledger) const {
+    const ledger::StackTotals& totals = ledger.state().stacks[block.totals];
+    return {.time_ns = offset_ns_ + block.birth.time_ns,
+            .address = block.address,
+            .amount = block.bytes,
+            .stack = totals.stack,
+            .detail = detail_of(totals.memory),
+            .device = totals.device};
+  }
+
   void resume(uint64_t time_ns, uint64_t dropped, const Ledger& ledger) {
     behind_ = false;
     owners_.clear();
+    asleep_.clear();
     std::vector<Event> held;
     for (const ledger::Block& block : ledger.live_blocks()) {
-      const ledger::StackTotals& totals = ledger.state().stacks[block.totals];
-      held.push_back({.time_ns = offset_ns_ + block.birth.time_ns,
-                      .address = block.address,
-                      .amount = block.bytes,
-                      .stack = totals.stack,
-                      .detail = detail_of(totals.memory),
-                      .device = totals.device});
-      owners_[BlockKey(held.back())] = totals.stack;
+      const Event event = allocation_of(block, ledger);
+      if ((block.flags & kEvicted) != 0) {
+        asleep_.insert(BlockKey(event));
+      } else {
+        held.push_back(event);
+        owners_[BlockKey(event)] = event.stack;
+      }
     }
     std::ranges::sort(held, {},
                       [](const Event& one) { return std::pair(one.time_ns, one.address); });
@@ -92,6 +121,7 @@ class Playback : public trace::Observer {
   uint64_t offset_ns_;
   uint64_t last_event_;
   std::map<BlockKey, uint32_t> owners_;
+  std::set<BlockKey> asleep_;
   bool behind_ = false;  // The ledger has had events that the listener has not.
   bool over_ = false;
 };

@@ -29,6 +29,18 @@ std::optional<double> utilisation_of(const Process& process, const Window& windo
   return sum;
 }
 
+// A line that loads a module after each gap was compiling it, which is done once.
+uint64_t modules_loaded_by(const Process& process, uint32_t stack) {
+  uint64_t count = 0;
+  for (const Calls& calls : process.state().calls) {
+    if (calls.op == Op::kHandlesRise && calls.detail == detail_of(Handle::kModule) &&
+        process.stacks.blame(calls.stack).api.starts_with("cuModuleLoad") &&
+        process.stacks.site(calls.stack) == process.stacks.site(stack))
+      count += calls.count;
+  }
+  return count;
+}
+
 // Tensors that were made beforehand, of which each gets a wait in each pass.
 const ledger::StackTotals* list_gone_through(const Process& process, const Calls& waits) {
   if (workload_of(process.state(), waits.device).total > waits.count * tuning::kOften)
@@ -71,7 +83,9 @@ std::vector<Gaps> gaps_of(const Process& process) {
   std::vector<Gaps> stalls;
   for (auto& [stack, gaps] : by_stack) {
     const Window& window = gaps.window;
-    if (gaps.count < tuning::kOften || !is_main_work(process, window, stack)) continue;
+    if (gaps.count < tuning::kOften || !is_main_work(process, window, stack) ||
+        2 * modules_loaded_by(process, stack) >= gaps.count)
+      continue;
     // The first gap ends as the window begins. And while the job launches nothing, the GPU may
     // still be working through its queue.
     const uint64_t each_ns = gaps.nanoseconds / gaps.count;
@@ -104,6 +118,9 @@ std::vector<Waits> waits_of(const Process& process) {
     }
     // An agent must read its action after each pass, so passes count as steps.
     Waits waits{&calls, turns_in(process, window)};
+    // A graph's replay stands for the calls that were captured, and makes none.
+    if (waits.steps > 0)
+      waits.steps = std::max(waits.steps, process.device(calls.device).calls_of(Work::kGraph));
     if (waits.steps == 0) waits.list = list_gone_through(process, calls);
     if (waits.list != nullptr) waits.steps = calls.count / waits.list->allocated.blocks;
     // Copying the weights also waits for each parameter, and then not again for many steps.

@@ -118,25 +118,27 @@ bool is_explained(const Analysis& analysis, const Process& process,
   });
 }
 
+// Tensors that sleep give their memory back on purpose, and cannot wake unless the cache does too.
+bool has_slept(const Process& process, uint16_t device) {
+  return std::ranges::any_of(process.state().calls, [&](const ledger::Calls& calls) {
+    return calls.op == Op::kEvict && calls.device == device;
+  });
+}
+
 Findings churn_of(const Analysis& analysis, const Process& process) {
   Findings findings;
-  std::set<const Site*> meant;
+  std::set<const Site*> retrying;
   for (const ledger::Failures& failures : process.state().failures) {
     if (failures.recovered == 0) continue;
-    meant.insert(process.stacks.line(failures.stack));
+    retrying.insert(process.stacks.line(failures.stack));
     if (!is_explained(analysis, process, failures))
       findings.push_back(describe_retries(process, failures));
-  }
-  // A job that puts its tensors to sleep means to give their memory back.
-  for (const ledger::Calls& calls : process.state().calls) {
-    if (calls.op == Op::kEvict || calls.op == Op::kRestore)
-      meant.insert(process.stacks.line(calls.stack));
   }
   for (const ledger::Calls& frees : process.state().calls) {
     // What cudaFreeAsync frees stays in its pool.
     if (frees.op != Op::kFree || frees.rounds < tuning::kMany ||
-        static_cast<Memory>(frees.detail) == Memory::kPooled ||
-        meant.contains(process.stacks.line(frees.stack))) {
+        static_cast<Memory>(frees.detail) == Memory::kPooled || has_slept(process, frees.device) ||
+        retrying.contains(process.stacks.line(frees.stack))) {
       continue;
     }
     if (auto found = find_releases(process, frees)) findings.push_back(std::move(*found));

@@ -3,7 +3,9 @@
 The programs are model-written and model-labelled.
 """
 
+import itertools
 import json
+import pickle
 import sys
 import textwrap
 import unittest
@@ -122,6 +124,7 @@ class DriverDifferences(DifferenceTest):
             """
             failure = self.only(self.record(job, "1GiB", 1, **sizes), "oom", "full", call)
             self.assertIn(f"{thing} did not fit", failure["summary"])
+            self.assertEqual("lower limit" in failure["fix"], "SetLimit" in call)
 
     def test_a_graph_that_does_not_fit(self):
         job = """
@@ -163,6 +166,27 @@ class DriverDifferences(DifferenceTest):
         self.assertEqual(failure["figures"]["process_bytes"], 4 * GIB + 343 * MIB)
         self.assertEqual(failure["figures"]["other_process_bytes"], 60 * GIB + 343 * MIB)
         self.assertIsNone(self.gpus[0]["peak"]["unattributed_bytes"])
+
+    def test_a_leak_in_a_sandbox_is_not_another_process(self):
+        job = """
+            from driver import *
+            start()
+            while True:
+                cu.cuStreamSynchronize(new(cu.cuStreamCreate, 0))
+        """
+        findings = self.record(job, "4GiB", status=1, NVML="gvisor", STREAM_SIZE=MIB)
+        self.only(findings, "oom", "growth", "cuStreamCreate")
+
+    def test_compiling_is_no_stall(self):
+        job = """
+            from driver import *
+            start()
+            for step in range(40):
+                time.sleep(0.06)
+                launch(new(cu.cuModuleLoadData, b"image"))
+        """
+        self.record(job)
+        self.assertEqual(self.json["findings"], [])
 
     def test_neither_the_drivers_reserve_nor_the_host_is_another_process(self):
         job = """
@@ -270,13 +294,38 @@ class TorchDifferences(DifferenceTest):
             kept = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
             os._exit(0)
         """
-        self.record(job, "80GiB")
+        self.assertEqual(self.record(job, "80GiB"), [], self.text)
         (gpu,) = self.gpus
         self.assertEqual(gpu["max_total_bytes"], 60 * GIB + 343 * MIB)
         self.assertEqual((gpu["peak"]["tensor_bytes"], gpu["peak"]["direct_bytes"]), (60 * GIB, 0))
         self.assertEqual([row["bytes"] for row in gpu["end"]["sites"]], [GIB])
         self.assertEqual(gpu["end"]["total_bytes"], GIB + 343 * MIB)
-        self.assertNotIn("go_to_sleep", str([one["site"] for one in self.json["findings"]]))
+        self.command(VRAMTRACE, "export", "trace", "--format", "pytorch", "-o", "snapshot")
+        entries = pickle.loads((self.here / "snapshot").read_bytes())["device_traces"][0]
+        signs = {"alloc": 1, "free_completed": -1}
+        live = list(
+            itertools.accumulate(signs.get(one["action"], 0) * one["size"] for one in entries)
+        )
+        self.assertEqual((max(live), live[-1]), (60 * GIB, GIB))
+
+    def test_a_server_of_graphs_that_times_each_request(self):
+        job = """
+            import torch
+            model = torch.nn.Linear(256, 256).cuda().requires_grad_(False)
+            graphs, marks = {}, []
+            for request in range(10000):
+                if (size := 1 + request // 500) not in graphs:
+                    batch, graph = torch.zeros(size, 256, device="cuda"), torch.cuda.CUDAGraph()
+                    model(batch)
+                    with torch.cuda.graph(graph):
+                        graphs[size] = graph, model(batch).sum()
+                graphs[size][0].replay()
+                graphs[size][1].item()
+                marks.append(torch.cuda.Event(enable_timing=True))
+                marks[-1].record()
+        """
+        self.assertEqual(self.record(job, EVENT_SIZE=1024), [], self.text)
+        self.assertIn("10000 events pile up", self.text)
 
     def test_no_list_of_processes_is_read_under_the_allocators_lock(self):
         job = """

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "analyzer/analyses/tuning.h"
+#include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
 #include "analyzer/findings/growth/advice.h"
@@ -36,14 +37,14 @@ class Causes {
     if (!first && !leak) first = fragmentation();
     if (!first && !leak) first = shared_with_host();
     if (!first) return leak ? *leak : full();
-    // The last straw comes first, but removing it would only put the failure off.
-    if (leak) {
-      first->reason += ' ' + leak->reason;
-      first->fix = leak->fix;
-      first->keeper = leak->keeper;
-      first->remedies = leak->remedies;
-      first->sites.insert(first->sites.begin(), leak->sites.begin(), leak->sites.end());
-    }
+    if (!leak) return *first;
+    // Of the two, the one that held more is the cause. Removing a last straw only puts it off.
+    const uint64_t leaked = leak->remedies.front().frees_bytes;
+    if (leaked >= (first->name == std::string_view("other-process") ? oom_.other_bytes : cached_))
+      return *leak;
+    first->reason += ' ' + leak->reason;
+    first->keeper = leak->keeper;
+    first->sites.insert(first->sites.begin(), leak->sites.begin(), leak->sites.end());
     return *first;
   }
 
@@ -57,6 +58,11 @@ class Causes {
   }
 
   OomCause full() const {
+    if (contains(process_.stacks.blame(failures_.stack).api, "SetLimit")) {
+      return {"full", "The limit needs more than was free.",
+              "ask for a lower limit. A stack is reserved for every thread that the GPU can hold "
+              "at once"};
+    }
     return {
         .name = "full",
         .reason = "The memory in use left too little room.",
@@ -170,7 +176,13 @@ class Causes {
                        : "synchronise and call cudaMemPoolTrimTo before this line, or lower the "
                          "pool's cudaMemPoolAttrReleaseThreshold"};
     for (const ledger::Holding& holding : failures_.snapshot.holdings) {
-      if (process_.totals_of(holding).memory != Memory::kCache) continue;
+      const ledger::StackTotals& totals = process_.totals_of(holding);
+      // What has woken up is in use.
+      const bool has_woken =
+          std::ranges::any_of(process_.state().calls, [&](const ledger::Calls& calls) {
+            return calls.op == Op::kRestore && calls.stack == totals.stack;
+          });
+      if (totals.memory != Memory::kCache || has_woken) continue;
       cause.sites = {site_of(holding)};
       cause.reason += fmt::format(" The cache grew most at {}.", format_place(site_of(holding)));
       break;
@@ -236,16 +248,21 @@ class Causes {
 
   std::optional<OomCause> hidden_growth() const {
     for (const HiddenLeak& leak : analysis_.hidden_leaks) {
+      const uint64_t bytes =
+          oom_.is_owner_unknown && leak.is_certain ? oom_.other_bytes : leak.bytes;
       if (leak.process != &process_ || leak.device != oom_.device() ||
-          ratio(leak.bytes, oom_.own_bytes) < tuning::kCauseShare)
+          ratio(bytes, oom_.own_bytes) < tuning::kCauseShare)
         continue;
       const std::string fix = fix_for_hidden_leak(leak);
-      return OomCause{.name = "growth",
-                      .reason = fmt::format("Memory that no allocation explains had grown by {}.",
-                                            format_size(leak.bytes)),
-                      .fix = fix,
-                      .sites = {process_.stacks.site(leak.stack)},
-                      .remedies = {{"free-stale", fix, leak.bytes}}};
+      return OomCause{
+          .name = "growth",
+          .reason = oom_.is_owner_unknown
+                        ? "What piles up here likely took the memory."
+                        : fmt::format("Memory that no allocation explains had grown by {}.",
+                                      format_size(bytes)),
+          .fix = fix,
+          .sites = {process_.stacks.site(leak.stack)},
+          .remedies = {{"free-stale", fix, bytes}}};
     }
     return std::nullopt;
   }

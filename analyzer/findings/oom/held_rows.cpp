@@ -98,7 +98,9 @@ std::vector<HeldRow> held_rows(const Shortfall& shortfall) {
   rows.push_back({"cached", "cached, and not in use", balance.idle()});
   rows.push_back({"context", "the context, and unattributed",
                   less_or_zero(oom.own_bytes, balance.live() + balance.idle())});
-  rows.push_back({"other_processes", "other processes", oom.other_bytes});
+  rows.push_back({"other_processes",
+                  oom.is_owner_unknown ? "other processes, or unattributed" : "other processes",
+                  oom.other_bytes});
   std::erase_if(rows, [](const HeldRow& row) { return row.bytes == 0; });
   std::ranges::stable_sort(rows, std::greater(), &HeldRow::bytes);
   return rows;

@@ -26,6 +26,12 @@ Severity severity_of(const Oom& oom) {
 }
 
 std::string describe_neighbours(const Job& job, const Oom& oom) {
+  if (oom.is_owner_unknown) {
+    return fmt::format(
+        "NVML does not say who held {}: other processes, or this one's modules, streams and the "
+        "like.",
+        format_size(oom.other_bytes));
+  }
   std::multimap<uint64_t, uint32_t, std::greater<>> largest;
   for (const auto& [pid, bytes] : oom.others_by_pid) largest.emplace(bytes, pid);
   std::string list;
