@@ -91,6 +91,8 @@ inline constexpr double kSlackShare = 0.1;
 // A convolution that had not run is guessed to save this part of what the earlier ones did, since
 // images mostly get smaller.
 inline constexpr double kLaterStageShare = 0.5;
+// A layer is at most this many times as wide inside as what it passes on.
+inline constexpr uint64_t kWidestInLayer = 8;
 // Batches of varying length differ by less. One that takes this many times the usual is an outlier.
 inline constexpr double kOutlierRatio = 2;
 // A job that needs its batch divided by more has something else wrong with it.

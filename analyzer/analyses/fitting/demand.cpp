@@ -140,6 +140,13 @@ class NeedFinder {
     if (!habits_.has_graph || phase_ == Phase::kOptimizer) return;
     const LayerTree::Projection projection = tree_.project(weigh, estimate);
     sizes_.repeat = projection.repeat;
+    // The commonest tensor may be a wide one inside the layer, and its newest only a norm's
+    // statistics.
+    if (!sizes_.repeat.are_leaves) {
+      const uint64_t result = tree_.result_of_first(sizes_.repeat.lists.front());
+      if (result * tuning::kWidestInLayer >= sizes_.boundary)
+        sizes_.boundary = std::min(sizes_.boundary, result);
+    }
     const bool is_checkpointed = calls(Call::kCheckpointing);
     if (!is_checkpointed) demand_.saved = projection.bytes;
     if (phase_ == Phase::kBackward) {

@@ -146,6 +146,19 @@ uint64_t LayerTree::weights_of(uint32_t layer) const {
   return found != weights_.end() ? found->second : 0;
 }
 
+uint64_t LayerTree::result_of_first(uint32_t list) const {
+  const uint32_t first = children_.at(list).front();
+  if (std::ranges::count(running_, first) > 0) return 0;
+  const Held* newest = nullptr;
+  for (const Held& held : holdings_.live()) {
+    if (held.use == Use::kActivations &&
+        (newest == nullptr || held.birth.call_count > newest->birth.call_count) &&
+        std::ranges::count(path_to(records_, held.layer), first) > 0)
+      newest = &held;
+  }
+  return newest != nullptr ? newest->block_bytes() : 0;
+}
+
 LayerTree::Projection LayerTree::project(const Weigh& weigh, const Estimate& estimate) const {
   return Projector(*this, weigh, estimate).take();
 }

@@ -35,6 +35,10 @@ class LayerTree {
   // much as the last equal one in its list.
   Projection project(const Weigh& weigh, const Estimate& estimate) const;
 
+  // The bytes of the newest tensor that the list's first layer left, which may be its result. 0
+  // when unknown.
+  uint64_t result_of_first(uint32_t list) const;
+
   // The last linear layer, if it is far wider than any other, as a language model's is. Else 0.
   uint32_t head() const { return head_; }
   // Its tensors change their sizes along the way, so the first layers say little of the last. A
