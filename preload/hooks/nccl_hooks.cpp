@@ -78,7 +78,8 @@ VRAMTRACE_EXPORT(ncclGroupEnd, &end_group);
 
 #define COLLECTIVE(symbol, arguments)         \
   constexpr char symbol_##symbol[] = #symbol; \
-  VRAMTRACE_EXPORT(symbol, &Collective<symbol_##symbol, std::make_index_sequence<arguments>>::call)
+  VRAMTRACE_EXPORT(symbol,                    \
+                   &Collective<symbol_##symbol, std::make_index_sequence<(arguments)>>::call)
 #define CONFIGURABLE(symbol, arguments) \
   COLLECTIVE(symbol, arguments);        \
   COLLECTIVE(symbol##Config, (arguments) + 1)
