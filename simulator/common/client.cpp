@@ -60,6 +60,8 @@ CUresult load_once() {
 
 void release_contexts() {
   unloaded = true;
+  // CUPTI's subscriber may be destroyed by now, as PyTorch 2.10's profiler is.
+  driver().private_api->observe(nullptr);
   for (int device = 0; device < device_count; ++device) {
     for (; retains[device] > 0; --retains[device]) driver().cuDevicePrimaryCtxRelease(device);
   }

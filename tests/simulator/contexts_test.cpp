@@ -268,5 +268,16 @@ TEST(SimulatedCupti, TellsItsOneSubscriberOfContextsAndLazyModules) {
   });
 }
 
+TEST(SimulatedCupti, CallsNoSubscriberWhileTheProcessExits) {
+  simulate([] {
+    const auto fail = [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) { _exit(1); };
+    CUpti_SubscriberHandle subscriber = nullptr;
+    OK(cudaFree(nullptr));
+    OK(cuptiSubscribe(&subscriber, fail, nullptr));
+    OK(cuptiEnableDomain(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE));
+    std::exit(testing::Test::HasFailure());
+  });
+}
+
 }  // namespace
 }  // namespace vramtrace::test
