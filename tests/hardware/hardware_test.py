@@ -165,6 +165,7 @@ class DriverDifferences(DifferenceTest):
         failure = self.only(findings, "oom", "other-process", "take(30")
         self.assertEqual(failure["figures"]["process_bytes"], 4 * GIB + 343 * MIB)
         self.assertEqual(failure["figures"]["other_process_bytes"], 60 * GIB + 343 * MIB)
+        self.assertIn("this job's other processes", failure["fix"])
         self.assertIsNone(self.gpus[0]["peak"]["unattributed_bytes"])
 
     def test_a_leak_in_a_sandbox_is_not_another_process(self):
