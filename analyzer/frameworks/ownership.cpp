@@ -134,14 +134,17 @@ Owner owner_of_library(std::string_view path) {
   if (starts_with_any(name, {"libtorch.", "libtorch_", "libc10", "libcaffe2"})) {
     return Owner::kPyTorch;
   }
+  // By name first: the loader may have reached conda's by way of site-packages/torch/../../..
+  if (starts_with_any(name,
+                      {"libpython3", "libc.so", "libc-2.", "libpthread", "libstdc++", "libgcc_s",
+                       "libgomp", "libomp.", "libiomp", "libffi", "ld-linux", "linux-vdso"})) {
+    return Owner::kSystem;
+  }
   if (within_packages(path)) return Owner::kPackage;
-  const bool is_system =
-      path.empty() || is_in_system_folder(path) || within_standard_library(path) ||
-      is_any(name, {"python", "python3"}) ||
-      starts_with_any(name, {"python3.", "libpython3", "libc.so", "libc-2.", "libpthread",
-                             "libstdc++", "libgcc_s", "libgomp", "libomp.", "libiomp", "libffi",
-                             "ld-linux", "libvramtrace", "linux-vdso"});
-  if (is_system) return Owner::kSystem;
+  if (path.empty() || is_in_system_folder(path) || within_standard_library(path) ||
+      is_any(name, {"python", "python3"}) || starts_with_any(name, {"python3.", "libvramtrace"})) {
+    return Owner::kSystem;
+  }
   return is_in_conda_library_folder(path) ? Owner::kPackage : Owner::kUser;
 }
 

@@ -40,6 +40,8 @@ TEST(Ownership, TellsTheUsersCodeByName) {
   EXPECT_EQ(of(kPackages + "torchvision/models/resnet.py"), Owner::kPackage);
 
   EXPECT_EQ(owner_of_library("/home/ana/build/libcublasLt.so.13"), Owner::kCuda);
+  EXPECT_EQ(owner_of_library("/env/lib/python3.13/site-packages/torch/../../.././libstdc++.so.6"),
+            Owner::kSystem);
   EXPECT_EQ(owner_of_library("/home/ana/build/libcudasolver.so"), Owner::kUser);
   EXPECT_EQ(owner_of_native("", "cudaMalloc"), Owner::kCuda);
   EXPECT_EQ(owner_of_native("/src/util.cu", "cudaCheck"), Owner::kUser);
