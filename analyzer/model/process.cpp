@@ -73,7 +73,7 @@ std::optional<GpuUse> make_use(const Process& process, uint16_t ordinal,
 // The ledger knows only the time of its last event, and not that an exit frees everything.
 void set_time_of_snapshot(Process& process, uint64_t unix_ns) {
   const uint64_t time_ns = less_or_zero(unix_ns, process.identity().start_unix_ns);
-  const bool has_exited = process.records->exit && time_ns > process.duration_ns();
+  const bool has_exited = process.has_exited_before(unix_ns);
   for (GpuUse& use : process.gpus) {
     if (has_exited) use.at = Account{.context_bytes = 0, .unattributed_bytes = 0};
     if (use.at) use.at->time_ns = time_ns;
@@ -133,6 +133,10 @@ Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> 
 
 uint64_t Process::duration_ns() const {
   return std::max(state().now.time_ns, records->exit ? records->exit->time_ns : 0);
+}
+
+bool Process::has_exited_before(uint64_t unix_ns) const {
+  return records->exit && less_or_zero(unix_ns, identity().start_unix_ns) > duration_ns();
 }
 
 bool Process::uses_pytorch() const { return stacks.pytorch().is_used; }

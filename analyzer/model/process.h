@@ -70,6 +70,7 @@ class Process {
   bool has_failed() const { return records->exit && records->exit->status != 0; }
   bool has_activity(const auto& matches) const { return std::ranges::any_of(activities, matches); }
   uint64_t duration_ns() const;
+  bool has_exited_before(uint64_t unix_ns) const;  // False when no exit was recorded.
   bool uses_pytorch() const;
   // "rank 1", "rank 1 after restart 2", or "pid 4242" without a rank.
   std::string label() const;

@@ -134,36 +134,35 @@ class Causes {
       const Process* other = analysis_.job.find(process_, pid);
       if (other == nullptr) continue;
       for (const GpuUse& use : other->gpus) {
-        if (other->gpu_key(use.gpu.ordinal) != process_.gpu_key(failures_.device)) continue;
+        if (!is_failed_gpu(*other, use)) continue;
         of_this_job += bytes;
         openers.push_back(other->stacks.site(stack_behind(use)));
       }
     }
-    OomCause cause{"other-process", "It would have fitted without the other processes.",
-                   "keep this job's other processes off this GPU, or run fewer at once", openers};
-    if (of_this_job * 2 >= oom_.other_bytes)
-      return with_remedy(cause, "free-gpu", oom_.other_bytes);
-    if (oom_.is_owner_unknown && has_sibling_on_gpu()) {
-      cause.fix += "; if another job is there too, choose a free GPU";
-    } else {
-      cause.fix =
-          "choose a free GPU with CUDA_VISIBLE_DEVICES, or wait for the other processes; "
-          "nvidia-smi shows whose they are";
+    std::string fix = "keep this job's other processes off this GPU, or run fewer at once";
+    if (of_this_job * 2 < oom_.other_bytes) {
+      fix = oom_.is_owner_unknown && has_sibling_on_gpu()
+                ? fix + "; if another job is there too, choose a free GPU"
+                : "choose a free GPU with CUDA_VISIBLE_DEVICES, or wait for the other processes; "
+                  "nvidia-smi shows whose they are";
     }
-    return with_remedy(cause, "free-gpu", oom_.other_bytes);
+    return with_remedy(
+        {"other-process", "It would have fitted without the other processes.", fix, openers},
+        "free-gpu", oom_.other_bytes);
+  }
+
+  bool is_failed_gpu(const Process& other, const GpuUse& use) const {
+    return other.gpu_key(use.gpu.ordinal) == process_.gpu_key(failures_.device);
   }
 
   // By the traces alone, for where NVML's pids are not the job's.
   bool has_sibling_on_gpu() const {
-    const Job& job = analysis_.job;
-    const uint64_t failed_at = job.time_of(process_, failures_.last.time_ns);
-    return std::ranges::any_of(job.processes, [&](const auto& other) {
-      if (other.get() == &process_ || job.time_of(*other, 0) > failed_at) return false;
-      if (other->records->exit && job.time_of(*other, other->duration_ns()) < failed_at)
-        return false;
-      return std::ranges::any_of(other->gpus, [&](const GpuUse& use) {
-        return other->gpu_key(use.gpu.ordinal) == process_.gpu_key(failures_.device);
-      });
+    const uint64_t failed_at = process_.identity().start_unix_ns + failures_.last.time_ns;
+    return std::ranges::any_of(analysis_.job.processes, [&](const auto& other) {
+      return other.get() != &process_ && other->identity().start_unix_ns <= failed_at &&
+             !other->has_exited_before(failed_at) &&
+             std::ranges::any_of(other->gpus,
+                                 [&](const GpuUse& use) { return is_failed_gpu(*other, use); });
     });
   }
 
