@@ -4,7 +4,6 @@ The expected bytes follow from the sizes in kit/__init__.py.
 """
 
 import json
-import re
 import shutil
 import unittest
 import zipfile
@@ -68,8 +67,7 @@ class TorchPlaces(InstalledTest):
             self.assertNotIn("*args", output)
         self.assertRegex(text, r"768 MiB +3 x +kit/__init__.py:17 +active = nn.functional.gelu")
 
-        rows = len(re.findall(r"^ .* \d+ x  ", self.text("report", "small", "--top", "50"), re.M))
-        self.assertIn(f"and {rows - 2} more", self.text("report", "small", "--top", "2"))
+        self.assertIn("4 more", self.text("report", "small", "--top", "2"))
         self.assertNotIn(" more", self.text("report", "small", "--top", "50"))
         self.assertIn(
             "no process that ran out",
@@ -78,11 +76,13 @@ class TorchPlaces(InstalledTest):
 
         # A block has 16 MiB of weights in each layer, and its own call makes the GELU's result.
         # PyTorch 2.10 also keeps cuBLAS's workspace of 8 MiB, from the first product on.
-        kind, size = modules_of(peak)["blocks.*.up"]
-        self.assertIn((kind, size - 768 - 3 * 16), [("Linear", 0), ("Linear", 8)])
+        ask = "from importlib.metadata import version; print(version('torch'))"
+        workspaces = int(self.command(TORCH_PYTHON, "-c", ask).stdout.startswith("2.10."))
+        size = 768 + 3 * 16 + 8 * workspaces
+        self.assertEqual(modules_of(peak)["blocks.*.up"], ("Linear", size))
         self.assertRegex(
             self.text("report", "small", "--by", "module"),
-            rf"{size} MiB +[67] x +blocks\.\*\.up +Linear +\(3 of them\)",
+            rf"{size} MiB +{6 + workspaces} x +blocks\.\*\.up +Linear +\(3 of them\)",
         )
 
         self.record("large", *LAB, "8192", "32768", options=["--no-keepers"])
