@@ -152,20 +152,29 @@ TEST_F(Cli, RunForwardsSignalsToTheJob) {
   }
 }
 
+// A shell function that prints the witness's title. The witness starts after the job, and until
+// then every signal is forwarded.
+constexpr const char* kAwaitWitness = R"(await_witness() {
+    for try in $(seq 400); do
+      for status in $(grep -ls "^PPid:.$PPID$" /proc/[0-9]*/status); do
+        tr -s '\0' ' ' <"${status%status}cmdline" | grep -F '(witness)' && return
+      done; sleep 0.05
+    done
+  }
+)";
+
 TEST_F(Cli, ASignalToTheWholeGroupReachesTheJobOnce) {
+  scratch.write("job.sh", std::string(kAwaitWitness) + R"(await_witness >&2; exec "$@")");
   const std::string term = std::to_string(SIGTERM);
-  const Result result = scratch.run(Arguments{"setsid", "--wait"} + launcher() + Arguments{"--"} +
-                                    job({"signal-group", term, "signal-parent", term}));
+  const Result result =
+      scratch.run(Arguments{"setsid", "--wait"} + launcher() + Arguments{"--", "sh", "job.sh"} +
+                  job({"signal-group", term, "signal-parent", term}));
   EXPECT_EQ(result.status, 0);
   EXPECT_EQ(result.out, "received " + term + "\nreceived " + term + '\n');
 }
 
 TEST_F(Cli, APatternPicksTheWitnessOnlyWithTheJob) {
-  scratch.write("job.sh", R"(for try in $(seq 400); do
-      for status in $(grep -ls "^PPid:.$PPID$" /proc/[0-9]*/status); do
-        tr -s '\0' ' ' <"${status%status}cmdline" | grep -F '(witness)' && exit
-      done; sleep 0.05
-    done)");
+  scratch.write("job.sh", std::string(kAwaitWitness) + "await_witness");
   EXPECT_EQ(run({"sh", "job.sh"}).out, "(witness) sh job.sh \n");
 }
 
