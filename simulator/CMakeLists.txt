@@ -74,13 +74,16 @@ target_link_options(simulator_ledger PRIVATE -static-libstdc++)
 set_target_properties(simulator_ledger PROPERTIES OUTPUT_NAME ledger)
 add_dependencies(simulator vramtrace-audit simulator_ledger)
 install(TARGETS vramtrace-audit simulator_ledger DESTINATION ${folder})
+add_subdirectory(guard)
 
 add_library(sim_driver OBJECT
   driver/arrays.cpp driver/capture.cpp driver/contents.cpp driver/contexts.cpp driver/copies.cpp
   driver/devices.cpp driver/driver.cpp driver/entry_points.cpp driver/events.cpp
   driver/external_memory.cpp driver/graphs.cpp driver/green_contexts.cpp driver/ipc.cpp
   driver/kernels.cpp driver/memory.cpp driver/multicast.cpp driver/pools.cpp
-  driver/sparse_arrays.cpp driver/streams.cpp driver/virtual_memory.cpp)
+  driver/sparse_arrays.cpp driver/streams.cpp driver/virtual_memory.cpp
+  pytorch/elementwise.cpp pytorch/observer.cpp pytorch/operands.cpp pytorch/python.cpp
+  pytorch/rules.cpp pytorch/sizes.cpp)
 generate_exports(sim_driver_exports OBJECTS sim_driver LIST driver/exports.txt ERROR 801
                  HEADERS ${nvidia}/cudaTypedefs.h)
 stand_in(cuda 1 PREFIX cu OBJECTS sim_driver sim_driver_exports sim_machine)

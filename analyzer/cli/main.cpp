@@ -11,6 +11,7 @@
 #include "analyzer/cli/diff.h"
 #include "analyzer/cli/doctor/doctor.h"
 #include "analyzer/cli/export.h"
+#include "analyzer/cli/fit/fit.h"
 #include "analyzer/cli/keepers.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/report.h"
@@ -74,7 +75,7 @@ struct Program {
   [[noreturn]] static void refuse_count(const CLI::App& subcommand, const std::string& word) {
     throw std::invalid_argument(fmt::format(
         "{0} is not a command. For that many simulated GPUs: vramtrace {1} {0} -- COMMAND", word,
-        subcommand.get_name() == "run" ? "run --simulate" : "simulate --gpus"));
+        subcommand.get_name() == "run" ? "run --simulate" : subcommand.get_name() + " --gpus"));
   }
 
   void require_command(const std::string& word) const {
@@ -96,7 +97,7 @@ struct Program {
     }
     if (count > 1 && words[1][0] != '-') require_command(words[1]);
     char** const end = words + count;
-    const bool launches = count > 1 && is_any(words[1], {"run", "simulate"});
+    const bool launches = count > 1 && is_any(words[1], {"run", "simulate", "fit"});
     char** const dashes = launches ? std::find(words, end, std::string_view("--")) : end;
     has_dashes = dashes != end;
     if (has_dashes) command.assign(dashes + 1, end);
@@ -112,6 +113,13 @@ void add_user_code(CLI::App* app, std::vector<std::string>& user_code) {
       ->allow_extra_args(false);
 }
 
+CLI::Option* add_gpus(CLI::App* app, const char* name, auto& choice, const char* help) {
+  const auto choose = [&choice, name](const std::string& text) {
+    choice = gpu_choice_argument(name, text);
+  };
+  return app->add_option_function<std::string>(name, choose, help)->type_name("GPUS");
+}
+
 void add_run(Program& program) {
   const auto [app, options] = program.add<RunOptions>(
       "run", "Record a job and report on it: run [OPTIONS] -- COMMAND...",
@@ -124,8 +132,7 @@ void add_run(Program& program) {
   app->add_flag("--cupti", options->cupti, "Use CUPTI as a second witness");
   app->add_option("--max-size", options->max_size, "The most that one process writes (1GiB)")
       ->type_name("SIZE");
-  app->add_option("--simulate", options->simulated_gpus, "Run on this many simulated GPUs")
-      ->type_name("GPUS");
+  add_gpus(app, "--simulate", options->simulated_gpus, "Run on simulated GPUs: 2, h100 or h100:8");
   app->add_flag("--no-keepers", options->no_keepers,
                 "Never pause the job to find what keeps memory");
   app->add_flag("--no-report", options->no_report, "Only record");
@@ -136,17 +143,40 @@ void add_run(Program& program) {
 void add_simulate(Program& program) {
   const auto [app, options] = program.add<SimulateOptions>(
       "simulate", "Run a job on simulated GPUs: simulate [OPTIONS] -- COMMAND...",
-      "  vramtrace simulate --gpus 2 -- python train.py\n"
+      "  vramtrace simulate --gpus h100:2 -- python train.py\n"
       "  vramtrace simulate --memory 4GiB,80GiB -- vramtrace run -- python train.py",
       [&](const SimulateOptions& given) { return simulate_command(given, program.command); });
-  app->add_option("--gpus", options->gpus, "How many GPUs (one for each --memory size)")
-      ->type_name("N");
-  app->add_option("--memory", options->memory, "The memory of every GPU, or of each (16GiB)")
+  add_gpus(app, "--gpus", options->gpus, "2, h100 or h100:8 (one for each --memory size)");
+  app->add_option("--memory", options->memory,
+                  "The memory of every GPU, or of each (by type, or 16GiB)")
       ->type_name("SIZE[,SIZE...]");
-  app->add_option("--context-size", options->context_size, "What a context takes (343MiB)")
+  app->add_option("--context-size", options->context_size,
+                  "What a context takes (by type, or 343MiB)")
       ->type_name("SIZE");
   app->add_option("--kernel-time", options->kernel_time, "Busy time for each kernel (10us)")
       ->type_name("TIME");
+  program.take_command(app);
+}
+
+void add_fit(Program& program) {
+  const auto [app, options] = program.add<FitOptions>(
+      "fit", "Find the largest {} that fits, with no GPU: fit --gpus GPUS -- COMMAND...",
+      "  vramtrace fit --gpus h100 -- python train.py --batch-size {}\n"
+      "  vramtrace fit --gpus a100:4 --steps 30 -- torchrun --nproc-per-node 4 train.py",
+      [&](const FitOptions& given) { return fit_command(given, program.command); });
+  add_gpus(app, "--gpus", options->machine.gpus, "The GPUs to simulate: h100, h100:8 or 2")
+      ->required();
+  app->add_option("--steps", options->steps, "Stop each trial after this many steps (10)")
+      ->type_name("N");
+  app->add_option("--memory", options->machine.memory, "Of each GPU (by type, or 16GiB)")
+      ->type_name("SIZE");
+  app->add_option("--margin", options->margin, "Kept free on each (3%, and 1GiB more for NCCL)")
+      ->type_name("SIZE");
+  app->add_option("--allow-writes", options->allowed_folders,
+                  "Let trials really change this folder; may be repeated")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+  app->add_flag("--json", options->json, "Print JSON");
   program.take_command(app);
 }
 
@@ -293,6 +323,7 @@ int main(int count, char** words) {
   add_export(program);
   add_check(program);
   add_diff(program);
+  add_fit(program);
   add_simulate(program);
   add_doctor(program);
   try {

@@ -55,22 +55,6 @@ const char* keepers_setting(const RunOptions& options) {
   return "0";
 }
 
-Variables recorder_variables(const RunOptions& options) {
-  Variables variables = {{"LD_PRELOAD", with_library("LD_PRELOAD", "libvramtrace.so")}};
-  variables[settings::kKeepers] = keepers_setting(options);
-  if (options.native) variables[settings::kNative] = "1";
-  if (options.cupti) variables[settings::kCupti] = "1";
-  if (options.max_size) {
-    const uint64_t size = size_argument("--max-size", *options.max_size);
-    if (size < settings::kLeastMaxSize) {
-      throw std::invalid_argument(fmt::format("--max-size '{}': a trace needs at least {} MiB",
-                                              *options.max_size, settings::kLeastMaxSize >> 20));
-    }
-    variables[settings::kMaxSize] = std::to_string(size);
-  }
-  return variables;
-}
-
 // Whether srun, mpirun or torchrun started many copies of this program, and this is not the first.
 bool is_later_task() {
   // The second variable is set by the launcher itself, where the first may be set by hand.
@@ -110,12 +94,28 @@ void finish_trace(RunOptions options, const std::string& directory, const Ending
 
 }  // namespace
 
+Variables recorder_variables(const RunOptions& options) {
+  Variables variables = {{"LD_PRELOAD", with_library("LD_PRELOAD", "libvramtrace.so")}};
+  variables[settings::kKeepers] = keepers_setting(options);
+  if (options.native) variables[settings::kNative] = "1";
+  if (options.cupti) variables[settings::kCupti] = "1";
+  if (options.max_size) {
+    const uint64_t size = size_argument("--max-size", *options.max_size);
+    if (size < settings::kLeastMaxSize) {
+      throw std::invalid_argument(fmt::format("--max-size '{}': a trace needs at least {} MiB",
+                                              *options.max_size, settings::kLeastMaxSize >> 20));
+    }
+    variables[settings::kMaxSize] = std::to_string(size);
+  }
+  return variables;
+}
+
 int run_command(const RunOptions& options, const Command& command) {
   require_program(command);
   Variables variables = recorder_variables(options);
   std::optional<Simulation> simulation;
   if (options.simulated_gpus) {
-    simulation.emplace(SimulateOptions{.gpus = options.simulated_gpus});
+    simulation.emplace(SimulateOptions{.gpus = *options.simulated_gpus});
     variables.insert(simulation->variables().begin(), simulation->variables().end());
   }
   const std::string run_id = settings::choose_run_id();

@@ -1,7 +1,10 @@
 #include "analyzer/cli/simulate.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
@@ -15,10 +18,23 @@ namespace {
 
 constexpr const char* kState = "VRAMTRACE_SIM_STATE";
 
-std::string memory_list(const SimulateOptions& options) {
-  std::vector<uint64_t> sizes = sizes_argument("--memory", options.memory);
-  const size_t gpus = options.gpus.value_or(sizes.size());
-  if (gpus < 1 || gpus > format::kMaxDevices) {
+// Triton looks for the driver on disk. Inductor chooses kernels by timing them, and a real run must
+// not find the simulated winners in its cache.
+void prepare_compilers(Variables& variables) {
+  variables["TRITON_LIBCUDA_PATH"] = installed_file("vramtrace/simulator");
+  if (std::getenv(kInductorCache) != nullptr) return;
+  const char* temporary = std::getenv("TMPDIR");
+  variables[kInductorCache] =
+      fmt::format("{}/torchinductor_simulated_{}", temporary ? temporary : "/tmp", getuid());
+}
+
+}  // namespace
+
+std::vector<uint64_t> memory_of(const SimulateOptions& options) {
+  std::vector<uint64_t> sizes = {options.gpus.type.total_mib << 20};
+  if (options.memory) sizes = sizes_argument("--memory", *options.memory);
+  const size_t gpus = options.gpus.count.value_or(sizes.size());
+  if (gpus > format::kMaxDevices) {
     throw std::invalid_argument(
         fmt::format("cannot simulate {} GPUs: give 1 to {}", gpus, format::kMaxDevices));
   }
@@ -26,21 +42,22 @@ std::string memory_list(const SimulateOptions& options) {
     throw std::invalid_argument(fmt::format(
         "--memory lists {} sizes for {} GPUs: give one size, or one for each", sizes.size(), gpus));
   }
-  std::string list;
-  for (size_t gpu = 0; gpu < gpus; ++gpu) {
-    const uint64_t size = sizes[gpu % sizes.size()];
-    if (size == 0) throw std::invalid_argument("--memory: a GPU needs more than 0 bytes");
-    list += fmt::format("{}{}", gpu > 0 ? "," : "", size);
-  }
-  return list;
+  if (std::ranges::min(sizes) == 0)
+    throw std::invalid_argument("--memory: a GPU needs more than 0 bytes");
+  sizes.resize(gpus, uint64_t{sizes.front()});
+  return sizes;
 }
 
-}  // namespace
-
 Simulation::Simulation(const SimulateOptions& options) {
-  variables_[settings::kSimulatedMemory] = memory_list(options);
+  const GpuType& type = options.gpus.type;
+  variables_[settings::kSimulatedMemory] = fmt::format("{}", fmt::join(memory_of(options), ","));
+  variables_["VRAMTRACE_SIM_TYPE"] = type.name;
+  variables_["VRAMTRACE_SIM_CAPABILITY"] = std::to_string(type.capability);
+  variables_["VRAMTRACE_SIM_PROCESSORS"] = std::to_string(type.processors);
   variables_["VRAMTRACE_SIM_CONTEXT_SIZE"] =
-      std::to_string(size_argument("--context-size", options.context_size));
+      std::to_string(options.context_size ? size_argument("--context-size", *options.context_size)
+                                          : type.context_mib << 20);
+  prepare_compilers(variables_);
   variables_["VRAMTRACE_SIM_KERNEL_TIME"] =
       std::to_string(time_argument("--kernel-time", options.kernel_time));
   variables_["LD_AUDIT"] = with_library("LD_AUDIT", "vramtrace/simulator/libvramtrace-audit.so");
@@ -53,8 +70,8 @@ Simulation::Simulation(const SimulateOptions& options) {
 
   // Jobs that are given one state directory share the same GPUs.
   const char* shared = std::getenv(kState);
-  if (shared != nullptr && *shared != '\0') return;
-  variables_[kState] = own_state_.emplace("vramtrace-sim").path();
+  if (!options.state && shared != nullptr && *shared != '\0') return;
+  variables_[kState] = options.state ? *options.state : own_state_.emplace("vramtrace-sim").path();
 }
 
 int simulate_command(const SimulateOptions& options, const Command& command) {

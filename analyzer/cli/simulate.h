@@ -4,17 +4,25 @@
 #include <optional>
 #include <string>
 
+#include "analyzer/cli/gpu_types.h"
 #include "analyzer/cli/launch/launch.h"
 #include "analyzer/cli/launch/temporary_folder.h"
 
 namespace vramtrace {
 
+inline constexpr const char* kInductorCache = "TORCHINDUCTOR_CACHE_DIR";
+
 struct SimulateOptions {
-  std::optional<unsigned> gpus;  // By default, as many as `memory` lists.
-  std::string memory = "16GiB";
-  std::string context_size = "343MiB";
+  GpuChoice gpus;  // By default, as many as `memory` lists.
+  // These two replace the type's own.
+  std::optional<std::string> memory;
+  std::optional<std::string> context_size;
   std::string kernel_time = "10us";
+  std::optional<std::string> state;  // A directory. By default the user's, or else a new one.
 };
+
+// The bytes of each GPU. Throws std::invalid_argument.
+std::vector<uint64_t> memory_of(const SimulateOptions& options);
 
 // A machine of simulated GPUs, which lasts as long as this object.
 class Simulation {

@@ -13,6 +13,7 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/frameworks/format_1_marks.h"
+#include "analyzer/model/caveats.h"
 #include "analyzer/trace/directory.h"
 #include "analyzer/trace/memory_cap.h"
 
@@ -221,7 +222,10 @@ std::vector<std::string> Job::warnings() const {
   std::vector<std::string> all = trace_warnings;
   std::map<std::string, std::vector<const Process*>> shared;
   for (const auto& process : processes) {
-    for (const std::string& warning : process->warnings) shared[warning].push_back(process.get());
+    for (const auto& warnings :
+         {process->warnings, made_up_value_warnings(*process), saved_tensor_warnings(*process)}) {
+      for (const std::string& warning : warnings) shared[warning].push_back(process.get());
+    }
   }
   for (const auto& [warning, sharers] : shared) {
     all.push_back(processes.size() == 1

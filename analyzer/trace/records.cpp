@@ -185,6 +185,10 @@ void add_record(Records& records, const pb::Record& record) {
                                   sharing.stack()});
       break;
     }
+    case pb::Record::kCaveat:
+      records.caveats[static_cast<Caveat>(record.caveat().kind())].push_back(
+          record.caveat().stack());
+      break;
     case pb::Record::kNote:
       records.notes.push_back(printable(record.note().text()));
       records.recording_stopped |= record.note().recording_stopped();

@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "proto/caveat.h"
 #include "proto/census.h"
 #include "proto/identity.h"
 #include "proto/tensors.h"
@@ -158,6 +159,7 @@ struct Records {
   std::vector<Init> inits;
   std::vector<Context> contexts;
   std::vector<Sharing> sharings;
+  std::map<Caveat, std::vector<uint32_t>> caveats;  // The stacks of each kind, oldest first.
   std::vector<Census> censuses;         // Oldest first. A path has at most format::kMaxPathSteps.
   uint32_t visible_devices_change = 0;  // The stack of the latest.
   std::vector<std::string> notes;

@@ -2,6 +2,7 @@
 #include "preload/census/schedule.h"
 #include "preload/cuda/lifetime.h"
 #include "preload/stacks/capture.h"
+#include "preload/trial/trial.h"
 #include "preload/writer/guard.h"
 
 namespace vramtrace::preload {
@@ -15,6 +16,7 @@ void write_mark(Mark mark, const char* name = nullptr) {
                   .stack = capture_stack(NativeFrames::kWithoutPythonLine).id,
                   .op = Op::kMark,
                   .detail = detail_of(mark)});
+    if (mark == Mark::kStep) trial::after_mark(mark);
   });
 }
 

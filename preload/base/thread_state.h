@@ -61,6 +61,7 @@ struct ThreadState {
   uint64_t run_delay_ns = 0;  // The time that it had waited for a processor, at its last gap.
   StackId module_load = 0;    // Set by CUPTI, until the memory that the module took is sampled.
 
+  StackId integer_read = 0;        // Its latest of an integer that a simulator made up.
   StackId grouped_collective = 0;  // The latest in the open group.
   uint32_t unlisted_failure = 0;   // The id of its latest that lacks NVML's list of processes.
 

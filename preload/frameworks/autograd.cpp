@@ -12,6 +12,7 @@
 #include "preload/frameworks/returned.h"
 #include "preload/hooks/export.h"
 #include "preload/stacks/capture.h"
+#include "preload/trial/trial.h"
 #include "preload/writer/guard.h"
 
 namespace vramtrace::preload::frameworks {
@@ -56,7 +57,12 @@ class Lender {
   }
   ~Lender() {
     if (loan_ == nullptr) return;
-    if (is_step_) guarded([&] { mark(Mark::kBackwardEnd); });
+    if (is_step_) {
+      guarded([&] {
+        mark(Mark::kBackwardEnd);
+        trial::after_mark(Mark::kBackwardEnd);
+      });
+    }
     --open_loans;
     loan_->task = nullptr;
   }

@@ -14,6 +14,7 @@
 #include "preload/frameworks/libraries.h"
 #include "preload/hooks/export.h"
 #include "preload/stacks/capture.h"
+#include "preload/trial/trial.h"
 #include "preload/writer/guard.h"
 
 namespace vramtrace::preload::frameworks {
@@ -94,6 +95,7 @@ void mark_model_call() {
                 .op = Op::kMark,
                 .detail = detail_of(Mark::kModelCall),
                 .flags = this_thread.model_flags});
+  trial::after_mark(Mark::kModelCall);
   slot_of(model).store(model, std::memory_order_relaxed);
   LiveFrame caller = frame.caller();
   // From Python 3.12, a call through C leaves a frame of the interpreter's own.

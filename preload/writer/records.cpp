@@ -32,6 +32,7 @@ enum Kind : protozero::pbf_tag_type {
   kShape,
   kLayer,
   kCompiledLine,
+  kCaveat,
 };
 
 // Writes a message whose fields are numbered 1, 2, 3... in the order given.
@@ -163,6 +164,8 @@ std::string encode(const Failure& failure) {
 std::string encode(const Sharing& sharing) {
   return record_of(kSharing, sharing.kind, sharing.device, sharing.peer_device, sharing.stack);
 }
+
+std::string encode(Caveat caveat, uint32_t stack) { return record_of(kCaveat, caveat, stack); }
 
 std::string encode(const Census& census) {
   return record_of(kCensus, census.time_ns, census.step, census.reason, census.pause_ns,

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "proto/caveat.h"
 #include "proto/census.h"
 #include "proto/identity.h"
 #include "proto/tensors.h"
@@ -152,6 +153,7 @@ std::string encode(const Init& init);
 std::string encode(const Context& context);
 std::string encode(const Failure& failure);
 std::string encode(const Sharing& sharing);
+std::string encode(Caveat caveat, uint32_t stack);
 std::string encode(const Census& census);
 std::string encode(const Note& note);
 std::string encode(const CellLine& cell);

@@ -4,11 +4,14 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "proto/trial.h"
 
 namespace {
 
@@ -82,5 +85,12 @@ extern "C" char* la_objsearch(const char* name, uintptr_t*, unsigned) {
     const bool is_nvml = std::strcmp(stand_in.stem, "libnvidia-ml") == 0;
     return is_nvml && listed("VRAMTRACE_SIM_NVML", "missing") ? nullptr : stand_in.path;
   }
-  return const_cast<char*>(name);
+  // A library that a trial of `vramtrace fit` has compiled lies in the guard's tree.
+  static char written[PATH_MAX];
+  const char* guard = std::getenv(vramtrace::trial::kGuardFolder);
+  const bool is_written = guard && name[0] == '/' &&
+                          std::snprintf(written, PATH_MAX, "%s%s%s", guard,
+                                        vramtrace::trial::kWrittenFiles, name) < PATH_MAX &&
+                          access(written, F_OK) == 0;
+  return is_written ? written : const_cast<char*>(name);
 }

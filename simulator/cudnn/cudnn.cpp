@@ -14,6 +14,8 @@ constexpr int kVersion[] = {9, 99, 0};
 // From cudnnBackendAttributeName_t.
 enum Attribute {
   kHeuristicResults = 202,
+  kEngineWorkspaceSize = 303,
+  kEngineSharedMemory = 304,
   kPlanWorkspaceSize = 402,
   kEngineIndex = 1301,
 };
@@ -134,9 +136,11 @@ DESCRIPTOR(Tensor)
 // Any other attribute is an empty list: no knobs, no notes, no intermediate tensors.
 int cudnnBackendGetAttribute(Descriptor*, int attribute, int, int64_t room, int64_t* count,
                              void* elements) {
-  const bool is_number = attribute == kPlanWorkspaceSize || attribute == kEngineIndex;
+  const bool is_number = attribute == kPlanWorkspaceSize || attribute == kEngineIndex ||
+                         attribute == kEngineWorkspaceSize;
+  if (attribute == kEngineSharedMemory && room > 0) put(static_cast<int32_t*>(elements), 0);
   if (is_number && room > 0) put(static_cast<int64_t*>(elements), 0);
-  put(count, is_number || attribute == kHeuristicResults);
+  put(count, is_number || attribute == kHeuristicResults || attribute == kEngineSharedMemory);
   return kSuccess;
 }
 

@@ -1,9 +1,9 @@
-// What a simulated GPU says about itself. Its limits are those of compute capability 8.0: on newer
-// ones PyTorch prefers cuDNN's attention, which the stand-in does not plan.
+// What a simulated GPU says about itself.
 
 #include <cstring>
 
 #include "simulator/driver/driver.h"
+#include "simulator/pytorch/observer.h"
 
 namespace vramtrace::simulator {
 namespace {
@@ -11,12 +11,8 @@ namespace {
 #define ATTRIBUTE(name, value) {CU_DEVICE_ATTRIBUTE_##name, value}
 // An attribute that is not here is 0: a feature that the GPU lacks.
 constexpr std::pair<CUdevice_attribute, int> kAttributes[] = {
-    ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, 8),
-    ATTRIBUTE(MULTIPROCESSOR_COUNT, 108),
     ATTRIBUTE(WARP_SIZE, 32),
     ATTRIBUTE(MAX_THREADS_PER_BLOCK, 1024),
-    ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR, 2048),
-    ATTRIBUTE(MAX_BLOCKS_PER_MULTIPROCESSOR, 32),
     ATTRIBUTE(MAX_BLOCK_DIM_X, 1024),
     ATTRIBUTE(MAX_BLOCK_DIM_Y, 1024),
     ATTRIBUTE(MAX_BLOCK_DIM_Z, 64),
@@ -24,9 +20,6 @@ constexpr std::pair<CUdevice_attribute, int> kAttributes[] = {
     ATTRIBUTE(MAX_GRID_DIM_Y, 65535),
     ATTRIBUTE(MAX_GRID_DIM_Z, 65535),
     ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK, 48 * kKiB),
-    ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 163 * kKiB),
-    ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 164 * kKiB),
-    ATTRIBUTE(RESERVED_SHARED_MEMORY_PER_BLOCK, kKiB),
     ATTRIBUTE(MAX_REGISTERS_PER_BLOCK, 65536),
     ATTRIBUTE(MAX_REGISTERS_PER_MULTIPROCESSOR, 65536),
     ATTRIBUTE(TOTAL_CONSTANT_MEMORY, 64 * kKiB),
@@ -60,6 +53,40 @@ constexpr std::pair<CUdevice_attribute, int> kAttributes[] = {
     ATTRIBUTE(IPC_EVENT_SUPPORTED, 1),
 };
 
+// What one processor can hold, from the CUDA Programming Guide's table of compute capabilities.
+struct Processor {
+  uint64_t capability;
+  int threads;
+  int blocks;
+  int shared_kib;
+};
+constexpr Processor kProcessors[] = {{70, 2048, 32, 96},   {75, 1024, 16, 64},  {80, 2048, 32, 164},
+                                     {86, 1536, 16, 100},  {89, 1536, 24, 100}, {90, 2048, 32, 228},
+                                     {100, 2048, 32, 228}, {120, 1536, 24, 100}};
+
+std::vector<std::pair<CUdevice_attribute, int>> all_attributes() {
+  const int capability = static_cast<int>(settings().capability);
+  Processor processor = kProcessors[0];
+  for (const Processor& row : kProcessors) {
+    if (row.capability <= settings().capability) processor = row;
+  }
+  const int reserved_kib = capability >= 80 ? 1 : 0;
+  std::vector<std::pair<CUdevice_attribute, int>> all = {
+      ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, capability / 10),
+      ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, capability % 10),
+      ATTRIBUTE(MULTIPROCESSOR_COUNT, settings().processors),
+      ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR, processor.threads),
+      ATTRIBUTE(MAX_BLOCKS_PER_MULTIPROCESSOR, processor.blocks),
+      ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, processor.shared_kib * kKiB),
+      ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, (processor.shared_kib - reserved_kib) * kKiB),
+      ATTRIBUTE(RESERVED_SHARED_MEMORY_PER_BLOCK, reserved_kib * kKiB),
+      ATTRIBUTE(CLUSTER_LAUNCH, capability >= 90),
+      ATTRIBUTE(INTEGRATED, settings().nvml == NvmlMode::kIntegrated),
+  };
+  all.insert(all.end(), std::begin(kAttributes), std::end(kAttributes));
+  return all;
+}
+
 CUresult give_uuid(CUuuid* uuid, CUdevice ordinal, bool of_instance) {
   return api([&] {
     const bool instance = of_instance && settings().nvml == NvmlMode::kMig;
@@ -71,8 +98,8 @@ CUresult give_uuid(CUuuid* uuid, CUdevice ordinal, bool of_instance) {
 
 int device_attribute(const Device& device, CUdevice_attribute attribute) {
   if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return pci_bus(device.gpu);
-  if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) return settings().nvml == NvmlMode::kIntegrated;
-  for (const auto& [name, value] : kAttributes) {
+  static const auto& attributes = *new auto(all_attributes());
+  for (const auto& [name, value] : attributes) {
     if (name == attribute) return value;
   }
   return 0;
@@ -87,7 +114,9 @@ CUresult cuDriverGetVersion(int* version) {
   return version ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+// PyTorch asks this before its first use of a GPU, whoever has started CUDA.
 CUresult cuDeviceGetCount(int* count) {
+  if (is_initialised()) pytorch::observe();
   return api([&] { output(count) = static_cast<int>(devices().size()); });
 }
 
@@ -99,7 +128,7 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice ordinal) {
   return api([&] {
     device(ordinal);
     require(name && size > 0);
-    std::snprintf(name, size, "%s", kGpuName);
+    std::snprintf(name, size, "%s", settings().name.c_str());
   });
 }
 

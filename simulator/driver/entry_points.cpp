@@ -20,7 +20,7 @@ constexpr PrivateApi kPrivateApi = {
     .declare_global = declare_global,
     .peek = peek_payload,
     .poke = poke_payload,
-    .foretell = foretell_reads,
+    .answer_for_kernels = answer_for_kernels,
     .observe = [](ResourceObserver callback) { observer = callback; },
 };
 

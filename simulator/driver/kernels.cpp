@@ -5,7 +5,6 @@
 
 #include <set>
 
-#include "simulator/driver/contents.h"
 #include "simulator/driver/memory.h"
 #include "simulator/driver/streams.h"
 
@@ -28,15 +27,8 @@ using Modules = Handles<Module, void*>;
 // A CUfunction or a CUkernel: launches accept both.
 struct Function {
   Module* module;
-  bool gives_false;
 };
 using Functions = Handles<Function, CUfunction>;
-
-// PyTorch's any() asks "is something wrong?" or "is something left to do?". If it read as true,
-// like other flags, rejection sampling such as trunc_normal_ would never end.
-bool is_any_reduction(std::string_view mangled_name) {
-  return mangled_name.find("14or_kernel_cuda") != std::string_view::npos;
-}
 
 void* new_module() {
   static uint32_t last_id = 0;
@@ -77,7 +69,7 @@ CUresult find_function(Handle* out, void* handle, const char* name) {
     require(out && name);
     Module& module = Modules::get(handle);
     CUfunction& function = module.functions[name];
-    if (!function) function = Functions::add({&module, is_any_reduction(name)});
+    if (!function) function = Functions::add({&module});
     *out = reinterpret_cast<Handle>(function);
   });
 }
@@ -96,7 +88,6 @@ CUresult launch(CUfunction function, const CUlaunchConfig& shape) {
     require(threads > 0 && threads <= most_threads && shape.gridDimX && shape.gridDimY &&
             shape.gridDimZ && std::max(shape.gridDimY, shape.gridDimZ) <= most_rows);
     load(*kernel.module, context);
-    uncomputed_flag = !kernel.gives_false;
     submit(stream, run_kernel);
     const uint64_t queue_ns = kQueueDepth * settings().kernel_ns;
     if (context.state.done_at > now_ns() + queue_ns)

@@ -69,6 +69,10 @@ Settings read_settings() {
     throw std::runtime_error("VRAMTRACE_SIM_MEMORY lists more than " + std::to_string(kMaxGpus) +
                              " GPUs");
   }
+  const std::string type = variable("VRAMTRACE_SIM_TYPE");
+  settings.name += type.empty() ? "GPU" : type;
+  read_number("VRAMTRACE_SIM_CAPABILITY", settings.capability);
+  read_number("VRAMTRACE_SIM_PROCESSORS", settings.processors);
   read_number("VRAMTRACE_SIM_CONTEXT_SIZE", settings.context_bytes);
   read_number("VRAMTRACE_SIM_KERNEL_TIME", settings.kernel_ns);
   read_number("VRAMTRACE_SIM_MODULE_SIZE", settings.module_bytes);

@@ -12,12 +12,14 @@
 namespace vramtrace::simulator {
 
 constexpr int kMaxGpus = 64;
-constexpr const char* kGpuName = "vramtrace simulated GPU";
 
 enum class NvmlMode { kNormal, kMissing, kHostPids, kZeroMemory, kWsl, kMig, kGvisor, kIntegrated };
 
 struct Settings {
   std::vector<uint64_t> memory;  // By nvidia-smi index.
+  std::string name = "vramtrace simulated ";
+  uint64_t capability = 80;  // Ten times the major version, plus the minor.
+  uint64_t processors = 108;
   uint64_t context_bytes = 343 * kMiB;
   uint64_t kernel_ns = 10'000;
   uint64_t module_bytes = 0;

@@ -2,6 +2,7 @@
 // payload, because frameworks exchange shapes, sizes and pickled objects this way.
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <optional>
 
@@ -22,7 +23,6 @@ using Message = std::string;
 struct Exchange {
   Communicator& communicator;
   size_t bytes;
-  bool reduces;
 
   std::vector<int> everyone() const {
     std::vector<int> ranks(communicator.size());
@@ -40,7 +40,7 @@ struct Exchange {
     for (const int rank : ranks) {
       Message message(bytes, '\0');
       const CUdeviceptr piece = from + (spread ? rank * bytes : 0);
-      if (!driver().private_api->peek(message.data(), piece, bytes, reduces)) message.clear();
+      if (!driver().private_api->peek(message.data(), piece, bytes)) message.clear();
       communicator.send(rank, message);
     }
   }
@@ -108,37 +108,23 @@ Message reduce(const std::vector<Message>& messages, int type, int reduction) {
   }
 }
 
-// PyTorch's object collectives first exchange each pickle's size as one int64, and then do
-// arithmetic on it with kernels, which compute nothing here. So the reads that follow are answered:
-// after a broadcast the total and the end of the object, and after a gather the largest size, which
-// is found either by a reduction or by comparing each size with the largest before it.
-void foretell_sizes(const std::vector<Message>& messages) {
-  const auto is_size = [](const Message& message) { return message.size() == sizeof(int64_t); };
-  if (!std::ranges::all_of(messages, is_size)) return;
-  std::vector<Answer> answers;
-  int64_t largest = values_of<int64_t>(messages[0])[0];
-  if (messages.size() == 1) answers.push_back({sizeof largest, largest});
-  for (size_t rank = 1; rank < messages.size(); ++rank) {
-    const int64_t size = values_of<int64_t>(messages[rank])[0];
-    answers.push_back({1, size > largest});
-    largest = std::max(largest, size);
-  }
-  answers.push_back({sizeof largest, largest});
-  driver().private_api->foretell(answers);
-}
+// Where a collective writes: one piece, or one from each rank.
+struct Destination {
+  CUdeviceptr base = 0;
+  bool from_each_rank = false;
+};
 
 // `post` sends this rank's part and returns the function that receives. The kernel comes between
 // them, so that it ages neither what is sent nor what arrives. What is made of sends has a
 // `partner`, and a rank that is its own has all the others.
 template <class Post>
 int collective(Communicator* communicator, size_t count, unsigned type, CUstream stream,
-               size_t largest, Post post, std::optional<int> partner = {}) {
+               Destination to, size_t largest, Post post, std::optional<int> partner = {}) {
   return operate([&]() -> Completion {
     if (!communicator || communicator->closed || type >= std::size(kTypeBytes)) {
       throw kInvalidArgument;
     }
-    const Exchange exchange = {*communicator, count * kTypeBytes[type],
-                               largest == kLargestReduction};
+    const Exchange exchange = {*communicator, count * kTypeBytes[type]};
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     if (stream) driver().cuStreamIsCapturing(stream, &capture);
     const bool moves = exchange.bytes <= largest && capture == CU_STREAM_CAPTURE_STATUS_NONE;
@@ -147,8 +133,13 @@ int collective(Communicator* communicator, size_t count, unsigned type, CUstream
                                                                        : exchange.only(*partner);
     return [=, finish = moves ? Completion(post(exchange)) : Completion()] {
       communicator->connect(partners);
+      const PrivateApi& contents = *driver().private_api;
+      contents.answer_for_kernels(true);
+      const std::shared_ptr<void> undo(nullptr, [&](void*) { contents.answer_for_kernels(false); });
       communicator->launch(stream);
-      if (finish) finish();
+      if (finish) return finish();
+      const size_t pieces = to.from_each_rank ? communicator->size() : 1;
+      if (to.base != 0) contents.poke(to.base, nullptr, pieces * exchange.bytes);
     };
   });
 }
@@ -159,7 +150,7 @@ extern "C" {
 
 int ncclAllReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int reduction,
                   Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestReduction, [=](Exchange x) {
+  return collective(communicator, count, type, stream, {to}, kLargestReduction, [=](Exchange x) {
     x.send(x.everyone(), from);
     return [=] { x.deliver(to, {reduce(x.receive(x.everyone()), type, reduction)}); };
   });
@@ -167,7 +158,7 @@ int ncclAllReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int 
 
 int ncclReduceScatter(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int reduction,
                       Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestReduction, [=](Exchange x) {
+  return collective(communicator, count, type, stream, {to}, kLargestReduction, [=](Exchange x) {
     x.send(x.everyone(), from, true);
     return [=] { x.deliver(to, {reduce(x.receive(x.everyone()), type, reduction)}); };
   });
@@ -175,7 +166,7 @@ int ncclReduceScatter(CUdeviceptr from, CUdeviceptr to, size_t count, int type, 
 
 int ncclReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int reduction, int root,
                Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestReduction, [=](Exchange x) {
+  return collective(communicator, count, type, stream, {to}, kLargestReduction, [=](Exchange x) {
     x.send(x.only(root), from);
     return [=] {
       if (communicator->rank != root) return;
@@ -186,13 +177,9 @@ int ncclReduce(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int red
 
 int ncclBroadcast(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int root,
                   Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
+  return collective(communicator, count, type, stream, {to}, kLargestMovedPayload, [=](Exchange x) {
     if (communicator->rank == root) x.send(x.everyone(), from);
-    return [=] {
-      const std::vector<Message> messages = x.receive(x.only(root));
-      x.deliver(to, messages);
-      if (communicator->rank != root) foretell_sizes(messages);
-    };
+    return [=] { x.deliver(to, x.receive(x.only(root))); };
   });
 }
 int ncclBcast(CUdeviceptr buffer, size_t count, int type, int root, Communicator* communicator,
@@ -202,20 +189,17 @@ int ncclBcast(CUdeviceptr buffer, size_t count, int type, int root, Communicator
 
 int ncclAllGather(CUdeviceptr from, CUdeviceptr to, size_t count, int type,
                   Communicator* communicator, CUstream stream) {
-  return collective(communicator, count, type, stream, kLargestMovedPayload, [=](Exchange x) {
-    x.send(x.everyone(), from);
-    return [=] {
-      const std::vector<Message> messages = x.receive(x.everyone());
-      x.deliver(to, messages);
-      foretell_sizes(messages);
-    };
-  });
+  return collective(communicator, count, type, stream, {to, true}, kLargestMovedPayload,
+                    [=](Exchange x) {
+                      x.send(x.everyone(), from);
+                      return [=] { x.deliver(to, x.receive(x.everyone())); };
+                    });
 }
 
 int ncclAlltoAll(CUdeviceptr from, CUdeviceptr to, size_t count, int type,
                  Communicator* communicator, CUstream stream) {
   return collective(
-      communicator, count, type, stream, kLargestMovedPayload,
+      communicator, count, type, stream, {to, true}, kLargestMovedPayload,
       [=](Exchange x) {
         x.send(x.everyone(), from, true);
         return [=] { x.deliver(to, x.receive(x.everyone())); };
@@ -226,7 +210,8 @@ int ncclAlltoAll(CUdeviceptr from, CUdeviceptr to, size_t count, int type,
 int ncclGather(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int root,
                Communicator* communicator, CUstream stream) {
   return collective(
-      communicator, count, type, stream, kLargestMovedPayload,
+      communicator, count, type, stream,
+      {communicator && communicator->rank == root ? to : 0, true}, kLargestMovedPayload,
       [=](Exchange x) {
         x.send(x.only(root), from);
         return [=] {
@@ -239,7 +224,7 @@ int ncclGather(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int roo
 int ncclScatter(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int root,
                 Communicator* communicator, CUstream stream) {
   return collective(
-      communicator, count, type, stream, kLargestMovedPayload,
+      communicator, count, type, stream, {to}, kLargestMovedPayload,
       [=](Exchange x) {
         if (communicator->rank == root) x.send(x.everyone(), from, true);
         return [=] { x.deliver(to, x.receive(x.only(root))); };
@@ -250,7 +235,7 @@ int ncclScatter(CUdeviceptr from, CUdeviceptr to, size_t count, int type, int ro
 int ncclSend(CUdeviceptr from, size_t count, int type, int peer, Communicator* communicator,
              CUstream stream) {
   return collective(
-      communicator, count, type, stream, kLargestMovedPayload,
+      communicator, count, type, stream, {}, kLargestMovedPayload,
       [=](Exchange x) {
         x.send(x.only(peer), from);
         return [] {};
@@ -261,15 +246,8 @@ int ncclSend(CUdeviceptr from, size_t count, int type, int peer, Communicator* c
 int ncclRecv(CUdeviceptr to, size_t count, int type, int peer, Communicator* communicator,
              CUstream stream) {
   return collective(
-      communicator, count, type, stream, kLargestMovedPayload,
-      [=](Exchange x) {
-        return [=] {
-          const std::vector<Message> messages = x.receive(x.only(peer));
-          x.deliver(to, messages);
-          foretell_sizes(messages);
-        };
-      },
-      peer);
+      communicator, count, type, stream, {to}, kLargestMovedPayload,
+      [=](Exchange x) { return [=] { x.deliver(to, x.receive(x.only(peer))); }; }, peer);
 }
 
 int ncclRedOpCreatePreMulSum(int* reduction) {

@@ -210,7 +210,7 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
   return api(device && index, [&] { *index = device->instance ? 0 : device->gpu; });
 }
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned size) {
-  return api(device && name, [&] { return copy_text(kGpuName, name, size); });
+  return api(device && name, [&] { return copy_text(library().settings.name, name, size); });
 }
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned size) {
   return api(device && uuid,

@@ -37,7 +37,7 @@ NOT_SIMULATED = {
 
 def surroundings(machine: Machine) -> dict[str, str]:
     """No network, and no caches outside the scratch folder."""
-    variables = {
+    return {
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "HF_HUB_OFFLINE": "1",
@@ -50,9 +50,6 @@ def surroundings(machine: Machine) -> dict[str, str]:
         # JAX would take three quarters of a GPU that other checks are using.
         "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05",
     }
-    if machine.simulated:
-        variables["TRITON_LIBCUDA_PATH"] = str(machine.binaries / "lib/vramtrace/simulator")
-    return variables
 
 
 def require(runner: Runner, python: str, package: str) -> None:

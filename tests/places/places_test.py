@@ -9,7 +9,7 @@ import unittest
 import zipfile
 from pathlib import Path
 
-from scratch import BUILD, MIB, TORCH_PYTHON, VRAMTRACE, ScratchTest
+from scratch import MIB, TORCH_PYTHON, VRAMTRACE, ScratchTest
 
 HERE = Path(__file__).parent
 LAB = ["-m", "lab.train"]
@@ -146,7 +146,6 @@ class TorchOwnPackages(InstalledTest):
 class TorchCompiledPlaces(ScratchTest):
     def leak(self, *options):
         shutil.copy(HERE / "compiled.py", self.here)
-        self.environment["TRITON_LIBCUDA_PATH"] = str(BUILD / "lib/vramtrace/simulator")
         self.environment["TORCHINDUCTOR_CACHE_DIR"] = str(self.here / "ic")
         run = [VRAMTRACE, "run", "--simulate", "1", "-o", "trace", *options, "--"]
         text = self.command(*run, TORCH_PYTHON, "compiled.py").stderr

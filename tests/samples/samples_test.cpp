@@ -84,7 +84,8 @@ class SampleRun {
     }
     // A job that opened no context gets a warning that says so. So may one in a container.
     if (!gpus.empty() && !on_hardware()) {
-      EXPECT_EQ(report.at("warnings"), json::array());
+      EXPECT_THAT(report.at("warnings").get<std::vector<std::string>>(),
+                  testing::Each(testing::StartsWith("the job saved tensors")));
     }
     if (pytorch_) expect_pytorch_agrees();
   }

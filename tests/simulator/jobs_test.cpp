@@ -69,6 +69,11 @@ TEST_F(SimulatedJob, TorchTrainsEveryKindOfModel) {
   train({"copies", "models", "graphs", "capacity"});
 }
 
+TEST_F(SimulatedJob, TorchReadsComputedValuesOrElseThoseThatTakeMostMemory) {
+  run({torch_python(), source_path("tests/simulator/values.py"), "computed", "forgotten", "leaning",
+       "generation"});
+}
+
 TEST_F(SimulatedJob, TorchRunsWithExpandableSegments) {
   train({"graphs", "capacity"}, {{"PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"}});
   EXPECT_GT(first_gpu()["virtual"]["peak"]["charged"], 640 * kMiB);

@@ -5,6 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 
 rank = int(os.environ["LOCAL_RANK"])
 torch.cuda.set_device(rank)
@@ -29,9 +30,16 @@ for longer in (0, 1):
     dist.all_gather_object(gathered, "x" * 50 if rank == longer else rank)
     assert gathered[longer] == "x" * 50 and gathered[1 - longer] == 1 - longer
 
-shared = [{"folder": "logs"} if rank == 0 else None]
+shared = [{"folder": "logs"}, 7] if rank == 0 else [None, None]
 dist.broadcast_object_list(shared)
-assert shared == [{"folder": "logs"}]
+assert shared == [{"folder": "logs"}, 7]
+
+large = torch.zeros(4096, device="cuda")
+dist.all_reduce(large)
+assert len(large.nonzero()) == 4096, "a reduction that was not moved leaves nothing known"
+
+sharded = fully_shard(nn.Linear(256, 256, device="cuda"))
+nn.init.trunc_normal_(sharded.weight, std=0.02)
 
 dist.barrier()
 assert not torch._C._cuda_hasPrimaryContext(1 - rank)

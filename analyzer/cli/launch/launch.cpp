@@ -65,16 +65,6 @@ class HeldSignals {
   sigset_t original_ = {};
 };
 
-[[noreturn]] void become(const Command& command, const Variables& variables, int error_pipe) {
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  const int error = errno;
-  _exit(write(error_pipe, &error, sizeof error) < 0 ? 126 : 127);
-}
-
 bool should_forward(const siginfo_t& info, pid_t child, SignalWitness& witness) {
   if (info.si_signo == SIGCHLD) return false;
   // A scheduler signals a job's processes one after another.
@@ -133,6 +123,15 @@ void require_program(const Command& command) {
   if (error != 0) throw LaunchError(program, error);
 }
 
+int become(const Command& command, const Variables& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> arguments;
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  return errno;
+}
+
 Ending launch(const Command& command, const Variables& variables) {
   const HeldSignals signals;
   std::array<int, 2> error_pipe = {};
@@ -140,7 +139,8 @@ Ending launch(const Command& command, const Variables& variables) {
   const pid_t child = fork();
   if (child == 0) {
     signals.restore();
-    become(command, variables, error_pipe[1]);
+    const int error = become(command, variables);
+    _exit(write(error_pipe[1], &error, sizeof error) < 0 ? 126 : 127);
   }
   int error = child < 0 ? errno : 0;
   close(error_pipe[1]);

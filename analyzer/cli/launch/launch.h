@@ -29,6 +29,9 @@ struct Ending {
   int signal = 0;  // That killed it.
 };
 
+// Replaces this process, or else returns errno.
+int become(const Command& command, const Variables& variables);
+
 // Runs the command with `variables` added, and forwards signals to it.
 Ending launch(const Command& command, const Variables& variables);
 

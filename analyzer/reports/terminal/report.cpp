@@ -14,7 +14,7 @@
 #include "analyzer/model/hidden_growth.h"
 #include "analyzer/reports/phrases.h"
 #include "analyzer/reports/report.h"
-#include "analyzer/reports/terminal/layout.h"
+#include "analyzer/reports/terminal/sections.h"
 
 namespace vramtrace {
 
@@ -77,26 +77,6 @@ void write_held(Page& page, const Explanation& explanation) {
   for (const HeldRow& row : rows_worth_showing(explanation))
     rows.push_back({fmt::format("{:>9}", format_size(row.bytes)), row.label, cuttable(row.where)});
   page.table(rows, "><<", rows.size());
-}
-
-void write_finding(Page& page, const Finding& finding) {
-  page.line("\n{}  {}", paint(finding.severity), paint(Style::kBold, finding.summary));
-  // A leak leads with its keeper, and a failure with the line that failed.
-  const bool keeper_leads = finding.kind == "growth";
-  if (finding.keeper && keeper_leads) write_keeper(page, *finding.keeper, finding.blame.site);
-  write_site(page, finding);
-  if (const std::string request = request_sentence(finding); !request.empty())
-    page.paragraph(request, "  ", "  ");
-  if (!finding.details.empty()) page.paragraph(join(finding.details, " "), "  ", "  ");
-  if (finding.explanation) write_held(page, *finding.explanation);
-  for (const std::string& part : finding.sequel) page.paragraph(part, "  - ", "    ");
-  if (finding.keeper && !keeper_leads) write_keeper(page, *finding.keeper);
-  page.some_of(finding.other_sites, kMaxOtherSites, "  ", [&](const Site* site) {
-    page.line("  {}: {}", finding.other_sites_label, place_and_source(site));
-  });
-  if (!finding.fix.empty()) {
-    page.paragraph(finding.fix, fmt::format("  {} ", paint(Style::kGood, "Fix:")), "       ");
-  }
 }
 
 // Such as "  (via trainer.py:40, 8.0 MiB by cuBLAS)". `above` is null for the first row.
@@ -235,48 +215,6 @@ void write_account(Page& page, const Report& report, const Entry& entry) {
   write_other_parts(page, report, entry);
 }
 
-// Ranks mostly look alike: of those, the largest stands for the rest, and an odd one shows itself.
-void write_accounts(Page& page, const Report& report) {
-  std::vector<Entry> entries;
-  for (const auto& process : report.job.processes) {
-    for (const GpuUse& use : process->gpus) {
-      const Account* account = report.account_of(use);
-      if (account == nullptr) continue;
-      entries.push_back(
-          {process.get(), &use, account,
-           report.moment == Report::Moment::kPeak ? use.highest.bytes : account->total_bytes()});
-    }
-  }
-  if (report.moment == Report::Moment::kTime && !entries.empty()) {
-    std::erase_if(entries, [](const Entry& entry) { return entry.account->total_bytes() == 0; });
-    if (entries.empty()) {
-      page.line("\nAt {} the job held nothing on a GPU.",
-                format_moment(report.job.at_ns.value_or(0)));
-    }
-  }
-  std::ranges::stable_sort(entries, std::greater(), &Entry::bytes);
-  // A bare context is in the list of contexts already.
-  const auto is_bare = [](const Entry& entry) {
-    return entry.bytes == entry.account->context_bytes.value_or(0);
-  };
-  if (!std::ranges::all_of(entries, is_bare)) std::erase_if(entries, is_bare);
-
-  std::vector<std::vector<Entry>> alike;
-  for (const Entry& entry : entries) {
-    const Entry* last = alike.empty() ? nullptr : &alike.back().front();
-    if (last == nullptr || last->process == entry.process || entry.bytes < last->bytes / 20 * 19) {
-      alike.emplace_back();
-    }
-    alike.back().push_back(entry);
-  }
-  page.some_of(alike, kMaxAccounts, "\n", [&](const std::vector<Entry>& group) {
-    write_account(page, report, group.front());
-    std::vector<const Process*> others;
-    for (const Entry& entry : std::span(group).subspan(1)) others.push_back(entry.process);
-    if (!others.empty()) page.line("  Within 5% of this: {}", format_processes(others));
-  });
-}
-
 void write_pinned(Page& page, const Report& report) {
   const Process& most = **std::ranges::max_element(
       report.job.processes, {}, [](auto& process) { return process->pinned_peak.direct_bytes; });
@@ -333,6 +271,68 @@ void write_contexts(Page& page, const Job& job) {
 }
 
 }  // namespace
+
+void write_finding(Page& page, const Finding& finding) {
+  page.line("\n{}  {}", paint(finding.severity), paint(Style::kBold, finding.summary));
+  // A leak leads with its keeper, and a failure with the line that failed.
+  const bool keeper_leads = finding.kind == "growth";
+  if (finding.keeper && keeper_leads) write_keeper(page, *finding.keeper, finding.blame.site);
+  write_site(page, finding);
+  if (const std::string request = request_sentence(finding); !request.empty())
+    page.paragraph(request, "  ", "  ");
+  if (!finding.details.empty()) page.paragraph(join(finding.details, " "), "  ", "  ");
+  if (finding.explanation) write_held(page, *finding.explanation);
+  for (const std::string& part : finding.sequel) page.paragraph(part, "  - ", "    ");
+  if (finding.keeper && !keeper_leads) write_keeper(page, *finding.keeper);
+  page.some_of(finding.other_sites, kMaxOtherSites, "  ", [&](const Site* site) {
+    page.line("  {}: {}", finding.other_sites_label, place_and_source(site));
+  });
+  if (!finding.fix.empty()) {
+    page.paragraph(finding.fix, fmt::format("  {} ", paint(Style::kGood, "Fix:")), "       ");
+  }
+}
+
+// Ranks mostly look alike: of those, the largest stands for the rest, and an odd one shows itself.
+void write_accounts(Page& page, const Report& report) {
+  std::vector<Entry> entries;
+  for (const auto& process : report.job.processes) {
+    for (const GpuUse& use : process->gpus) {
+      const Account* account = report.account_of(use);
+      if (account == nullptr) continue;
+      entries.push_back(
+          {process.get(), &use, account,
+           report.moment == Report::Moment::kPeak ? use.highest.bytes : account->total_bytes()});
+    }
+  }
+  if (report.moment == Report::Moment::kTime && !entries.empty()) {
+    std::erase_if(entries, [](const Entry& entry) { return entry.account->total_bytes() == 0; });
+    if (entries.empty()) {
+      page.line("\nAt {} the job held nothing on a GPU.",
+                format_moment(report.job.at_ns.value_or(0)));
+    }
+  }
+  std::ranges::stable_sort(entries, std::greater(), &Entry::bytes);
+  // A bare context is in the list of contexts already.
+  const auto is_bare = [](const Entry& entry) {
+    return entry.bytes == entry.account->context_bytes.value_or(0);
+  };
+  if (!std::ranges::all_of(entries, is_bare)) std::erase_if(entries, is_bare);
+
+  std::vector<std::vector<Entry>> alike;
+  for (const Entry& entry : entries) {
+    const Entry* last = alike.empty() ? nullptr : &alike.back().front();
+    if (last == nullptr || last->process == entry.process || entry.bytes < last->bytes / 20 * 19) {
+      alike.emplace_back();
+    }
+    alike.back().push_back(entry);
+  }
+  page.some_of(alike, kMaxAccounts, "\n", [&](const std::vector<Entry>& group) {
+    write_account(page, report, group.front());
+    std::vector<const Process*> others;
+    for (const Entry& entry : std::span(group).subspan(1)) others.push_back(entry.process);
+    if (!others.empty()) page.line("  Within 5% of this: {}", format_processes(others));
+  });
+}
 
 std::string render_text(const Report& report, const Terminal& terminal) {
   Page page(terminal);

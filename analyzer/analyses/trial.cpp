@@ -1,0 +1,103 @@
+#include "analyzer/analyses/trial.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "analyzer/analyses/oom.h"
+#include "analyzer/analyses/steps.h"
+#include "analyzer/model/caveats.h"
+
+namespace vramtrace {
+
+namespace {
+
+// The first step builds the optimizer's state, and the second holds it beside the activations.
+constexpr uint32_t kStepsToSettle = 2;
+
+void measure_trial(Trial& trial) {
+  std::map<uint32_t, std::pair<uint64_t, uint64_t>> peak_and_least;
+  for (const auto& process : trial.job->processes) {
+    for (const GpuUse& use : process->gpus) {
+      auto& [peak, least] = peak_and_least[use.gpu.index];
+      trial.peak_bytes = std::max(trial.peak_bytes, peak += use.highest.bytes);
+      least += use.peak.total_bytes() - use.peak.cached_bytes;
+      trial.least_bytes = std::max(trial.least_bytes, least);
+    }
+    for (const ledger::StackTotals& totals : process->state().stacks) {
+      if (totals.memory != Memory::kCache) trial.allocated_bytes += totals.allocated.bytes;
+    }
+  }
+}
+
+}  // namespace
+
+// A job may catch its own failure and exit with 0, so the trace decides.
+void judge_trial(Trial& trial) {
+  measure_trial(trial);
+  const auto& processes = trial.job->processes;
+  for (const auto& process : processes) {
+    for (const Oom& oom : ooms_of(*process)) {
+      if (oom.is_host()) continue;
+      trial.verdict = Trial::Verdict::kRanOut;
+      trial.peak_bytes =
+          std::max(trial.peak_bytes, oom.own_bytes + oom.other_bytes + oom.failures->request);
+      trial.wasted_bytes = std::max(trial.wasted_bytes, oom.failures->balance.idle());
+    }
+  }
+  if (trial.verdict == Trial::Verdict::kRanOut || trial.status.value_or(0) != 0) return;
+  // What a recorder did not see may have run out.
+  if (trial.job->is_missing_processes || std::ranges::any_of(processes, [](auto& process) {
+        return process->damaged || process->records->recording_stopped;
+      })) {
+    return;
+  }
+  const bool has_worked = trial.progress.steps > 0 || std::ranges::any_of(processes, [](auto& one) {
+                            return has_done_a_step(*one) || one->state().now.pass > 0;
+                          });
+  trial.verdict = has_worked ? Trial::Verdict::kFits : Trial::Verdict::kNoStep;
+}
+
+bool is_convolutional_inference(const Trial& trial) {
+  return std::ranges::any_of(trial.job->processes, [](auto& process) {
+    return process->records->caveats.contains(Caveat::kConvolution) &&
+           std::ranges::none_of(process->state().calls, [](const ledger::Calls& calls) {
+             return calls.op == Op::kMark && calls.detail == detail_of(Mark::kBackward);
+           });
+  });
+}
+
+std::vector<std::string> doubts_about(const Trial& trial) {
+  std::vector<std::string> doubts;
+  const auto add = [&](std::string doubt) {
+    if (std::ranges::find(doubts, doubt) == doubts.end()) doubts.push_back(std::move(doubt));
+  };
+  if (is_convolutional_inference(trial)) {
+    add("this answer is doubtful, because the job is inference with convolutions. On a GPU, cuDNN "
+        "takes a workspace that the simulator cannot know. In published benchmarks of such jobs, "
+        "batches failed that the simulator put at 58 to 95% of the GPU");
+  }
+  for (const auto& process : trial.job->processes) {
+    for (const std::string& warning : made_up_value_warnings(*process)) add(warning);
+    for (const std::string& warning : process->warnings) {
+      if (warning != kNoEndWarning) add(warning);
+    }
+  }
+  if (!trial.fits()) return doubts;
+  const trial::Progress& progress = trial.progress;
+  if (progress.state == trial::Progress::State::kGaveUp) {
+    add("the trial was stopped before it had made its steps, after very many calls of its model");
+  } else if (!trial.status && progress.last_growing_step > kStepsToSettle &&
+             progress.last_growing_step * 2 > progress.steps) {
+    add(
+        fmt::format("the peak was still rising at step {} of {}, as it does with a leak or with "
+                    "inputs of varying length. Try a larger --steps",
+                    progress.last_growing_step, progress.steps));
+  } else if (!trial.status && progress.steps < kStepsToSettle && progress.backward_passes > 0) {
+    add("training usually has its peak in the second step, which was not run");
+  }
+  return doubts;
+}
+
+}  // namespace vramtrace

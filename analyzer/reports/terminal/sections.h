@@ -1,0 +1,12 @@
+// The parts of a report that `vramtrace fit` shows too.
+#pragma once
+
+#include "analyzer/reports/report.h"
+#include "analyzer/reports/terminal/layout.h"
+
+namespace vramtrace {
+
+void write_finding(Page& page, const Finding& finding);
+void write_accounts(Page& page, const Report& report);
+
+}  // namespace vramtrace

@@ -1,0 +1,331 @@
+#include "simulator/pytorch/observer.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "simulator/machine/settings.h"
+#include "simulator/pytorch/python.h"
+#include "simulator/pytorch/sizes.h"
+
+namespace vramtrace::simulator::pytorch {
+namespace {
+
+// A number that Python has read is looked for in the arguments of this many operators after it.
+constexpr int kOperatorsAfterRead = 32;
+constexpr uint64_t kOperatorsBetweenLooks = 8;  // For an optimizer.
+
+// These three are PyTorch's, from ATen/record_function.h.
+struct RecordFunction;
+struct ObserverContext {
+  virtual ~ObserverContext() = default;
+};
+struct RecordFunctionCallback {
+  enum Scope { kOperator = 0, kUser = 7, kScopes = 10 };
+
+  std::unique_ptr<ObserverContext> (*start)(const RecordFunction&);
+  void (*end)(const RecordFunction&, ObserverContext*);
+  double probability = 1;
+  std::array<bool, kScopes> scopes = {};
+  bool needs_inputs = false;
+  bool needs_outputs = false;
+  bool needs_ids = false;
+};
+
+struct Torch {
+  const char* (*name)(const RecordFunction*);
+  size_t (*input_count)(const RecordFunction*);
+  size_t (*output_count)(const RecordFunction*);
+  void (*tell_recorder)(Caveat);
+  // Where a RecordFunction keeps its arguments and its results. Both are 0 until they are found.
+  std::atomic<size_t> inputs_at;
+  std::atomic<size_t> outputs_at;
+  std::atomic<bool> has_optimizer;
+  std::atomic<bool> has_stepped;
+  std::atomic<bool> has_convolved;
+} torch;
+
+// One operator that is running.
+struct Frame : ObserverContext {
+  Frame* outer = nullptr;
+  std::string_view name;  // Of one of PyTorch's own. Empty for any other, whose kernels are opaque.
+  const Rule* rule = nullptr;
+  Operands in;
+  std::optional<int64_t> count;
+  std::optional<bool> flag;
+  bool has_launched = false;
+  bool is_stale = false;  // One around it has launched a kernel, and not yet said what that wrote.
+};
+
+struct Thread {
+  Frame* frame;
+  uint64_t operators;
+  // The integers that Python has read last, if they were made up.
+  std::array<int64_t, 8> made_up;
+  size_t made_up_count;
+  int operators_left;
+};
+thread_local Thread thread;
+
+void tell(Caveat caveat) {
+  if (torch.tell_recorder) torch.tell_recorder(caveat);
+}
+
+std::array<uintptr_t, 2> words_at(const RecordFunction& call, size_t offset) {
+  std::array<uintptr_t, 2> words;
+  std::memcpy(words.data(), reinterpret_cast<const char*>(&call) + offset, sizeof words);
+  return words;
+}
+
+// The arguments are a pointer and a count, and the results a vector that follows them or a map of
+// keywords. Their places depend on the release and on the size of a string.
+void find_layout(const RecordFunction& call) {
+  const size_t inputs = torch.input_count(&call);
+  const size_t outputs = torch.output_count(&call);
+  for (size_t at = 160; at <= 216 && inputs > 0 && outputs > 0; at += 8) {
+    for (const size_t results_at : {at + 16, at + 72}) {
+      const auto [first, last] = words_at(call, results_at);
+      if (words_at(call, at)[1] != inputs || last - first != outputs * sizeof(IValue)) continue;
+      torch.outputs_at = results_at;
+      torch.inputs_at = at;
+      return;
+    }
+  }
+}
+
+Operands inputs_of(const RecordFunction& call) {
+  const auto [first, count] = words_at(call, torch.inputs_at);
+  const auto* values = reinterpret_cast<const IValue*>(first);
+  return {values, values + count};
+}
+
+Operands outputs_of(const RecordFunction& call) {
+  const auto [first, last] = words_at(call, torch.outputs_at);
+  return {reinterpret_cast<const IValue*>(first), reinterpret_cast<const IValue*>(last)};
+}
+
+bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+const Frame& outermost(const Frame& frame) { return frame.outer ? outermost(*frame.outer) : frame; }
+
+// Python is about to be given the elements of `source`.
+void begin_read(Frame& frame, const Operand& source) {
+  const std::string_view asked = outermost(frame).name;
+  const bool is_by_python = is_any_of(
+      asked, {"is_nonzero", "item", "_local_scalar_dense", "allclose", "to", "_to_copy", "copy"});
+  if (source.kind != Operand::Kind::kDeviceTensor || source.certainty() == Certainty::kKnown ||
+      !is_by_python || !is_python_thread()) {
+    return;
+  }
+  if (source.is_flags() && frame.name != "copy") {
+    frame.flag = flag_that_passes_check();
+    if (frame.flag) return;
+  }
+  if (!torch.has_stepped && source.count() == 1) tell(Caveat::kMadeUpRead);
+  if (!is_any_of(source.dtype.name, {"int32", "int64"}) || asked == "is_nonzero") return;
+  tell(Caveat::kIntegerRead);
+  const std::vector<Number> numbers = source.elements.value_or(Elements{{0}}).numbers;
+  thread.made_up_count = std::min(numbers.size(), thread.made_up.size());
+  std::copy_n(numbers.begin(), thread.made_up_count, thread.made_up.begin());
+  thread.operators_left = kOperatorsAfterRead;
+}
+
+// torch.equal launches its kernel and reads the result by itself.
+void begin_comparison(Frame& frame) {
+  const Operand& a = frame.in.at(0);
+  const Operand& b = frame.in.at(1);
+  frame.flag = std::max(a.certainty(), b.certainty()) == Certainty::kKnown
+                   ? a.elements.value().numbers == b.elements.value().numbers
+                   : flag_that_passes_check().value_or(true);
+}
+
+bool has_argument(const Operands& in, int64_t number) {
+  return std::ranges::any_of(in, [&](const Operand& operand) {
+    return operand.kind == Operand::Kind::kNumber ? operand.elements.value()[0] == number
+                                                  : has_argument(operand.items, number);
+  });
+}
+
+bool has_size(const Operands& operands, int64_t number, bool only_on_device) {
+  return std::ranges::any_of(operands, [&](const Operand& operand) {
+    return has_size(operand.items, number, only_on_device) ||
+           ((!only_on_device || operand.kind == Operand::Kind::kDeviceTensor) &&
+            std::ranges::count(operand.sizes, number) > 0);
+  });
+}
+
+// A 1 is an axis or a default far more often than a size. An empty tensor may be empty for other
+// reasons: its input was, a mask selected nothing, or it only holds a place.
+void follow_made_up_integers(const Frame& frame, const Operands& out) {
+  --thread.operators_left;
+  for (const int64_t number : std::span(thread.made_up).first(thread.made_up_count)) {
+    if (number == 1 || !has_argument(frame.in, number) || !has_size(out, number, true)) continue;
+    const bool holds_place = frame.name.ends_with("empty") && out[0].sizes.size() == 1;
+    if (number == 0 && (has_size(frame.in, 0, false) || frame.count || holds_place)) continue;
+    tell(Caveat::kSizeByIntegerRead);
+    thread.operators_left = 0;
+    return;
+  }
+}
+
+void look_for_optimizer() {
+  if (torch.has_optimizer || !torch.tell_recorder || !is_python_thread()) return;
+  if (thread.operators++ % kOperatorsBetweenLooks != 0 || !has_optimizer()) return;
+  torch.has_optimizer = true;
+  tell(Caveat::kOptimizer);
+}
+
+void prepare(Frame& frame, const RecordFunction& call) {
+  if (frame.name.starts_with("cudnn_convolution") && !torch.has_convolved.exchange(true))
+    tell(Caveat::kConvolution);
+  const bool changes_first = frame.name.ends_with('_') && !frame.name.ends_with("__");
+  if (changes_first) frame.name.remove_suffix(1);
+  if (const auto rule = rules().find(frame.name); rule != rules().end()) frame.rule = &rule->second;
+  const bool is_scalar_read = frame.name == "_local_scalar_dense";
+  const bool is_after_read = !frame.outer && thread.operators_left > 0;
+  if (!frame.rule && !is_scalar_read && !changes_first && !is_after_read) return;
+  frame.in = inputs_of(call);
+  const auto is_on_device = [](const Operand& operand) {
+    const Operand& first = operand.items.empty() ? operand : operand.items.back();
+    return first.kind == Operand::Kind::kDeviceTensor;
+  };
+  if ((!frame.rule && !is_scalar_read) || std::ranges::none_of(frame.in, is_on_device)) return;
+  // These overwrite their first argument without looking at it.
+  const bool skips_first = is_any_of(frame.name, {"copy", "fill", "random"});
+  for (Operand& operand : std::span(frame.in).subspan(skips_first ? 1 : 0)) {
+    if (!frame.is_stale) operand.recall();
+  }
+  if (is_scalar_read) return begin_read(frame, frame.in.at(0));
+  if (frame.name == "copy" && !is_on_device(frame.in[0])) return begin_read(frame, frame.in.at(1));
+  if (frame.name == "equal") return begin_comparison(frame);
+  const Sizing sizing = sizing_of(frame.name, frame.in);
+  frame.count = sizing.count;
+  if (sizing.caveat && is_python_thread()) tell(*sizing.caveat);
+}
+
+std::unique_ptr<ObserverContext> begin_operator(const RecordFunction& call) {
+  constexpr std::string_view kOwn = "aten::";
+  const std::string_view name = torch.name(&call);
+  const bool is_own = name.starts_with(kOwn) && torch.inputs_at != 0;
+  if (!is_own && !thread.frame) return nullptr;
+  auto frame = std::make_unique<Frame>();
+  if (Frame* outer = frame->outer = thread.frame) {
+    frame->is_stale = outer->is_stale || outer->has_launched;
+  } else {
+    look_for_optimizer();
+  }
+  try {
+    if (is_own) frame->name = name.substr(kOwn.size()), prepare(*frame, call);
+  } catch (const std::exception&) {
+    frame->rule = nullptr;
+  }
+  thread.frame = frame.get();
+  return frame;
+}
+
+void forget_all(std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    operand.store(std::nullopt);
+    forget_all(operand.items);
+  }
+}
+
+Result result_of(const Frame& frame, const Rule& rule, const Operand& out) try {
+  if (frame.is_stale || out.kind != Operand::Kind::kDeviceTensor || out.count() == 0) return {};
+  Result result = rule(frame.in, out);
+  const bool fits = result && (result->is_uniform() || result->numbers.size() == out.count());
+  return fits ? result : std::nullopt;
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+void end_operator(const RecordFunction& call, ObserverContext* context) {
+  if (!context) {
+    if (torch.inputs_at == 0 && std::strncmp(torch.name(&call), "aten::", 6) == 0)
+      find_layout(call);
+    return;
+  }
+  const Frame& frame = *static_cast<Frame*>(context);
+  if (thread.frame != &frame) return;  // A scope that ends late, or on another thread.
+  thread.frame = frame.outer;
+  const bool is_new = is_any_of(frame.name, {"empty", "empty_strided"});
+  const bool is_after_read = !frame.outer && thread.operators_left > 0;
+  if (frame.name.empty() || (!frame.has_launched && !is_new && !frame.rule && !is_after_read))
+    return;
+  const Operands out = outputs_of(call);
+  if (is_after_read) follow_made_up_integers(frame, out);
+  // A copy that launched nothing has been made by the driver.
+  const bool has_rule = frame.rule && !out.empty() && (frame.name != "copy" || frame.has_launched);
+  const Result result = has_rule ? result_of(frame, *frame.rule, out[0]) : std::nullopt;
+  if (frame.has_launched || is_new) forget_all(std::span(out).subspan(result ? 1 : 0));
+  if (result) out[0].store(result);
+  if (result && frame.name == "aminmax")
+    out.back().store(result_of(frame, rules().at("amax"), out.back()));
+  // The operators on lists of tensors return nothing.
+  if (frame.has_launched && out.empty()) {
+    for (const Operand& operand : frame.in) forget_all(operand.items);
+  }
+}
+
+std::unique_ptr<ObserverContext> begin_scope(const RecordFunction&) { return nullptr; }
+
+void end_scope(const RecordFunction& call, ObserverContext*) {
+  if (!std::string_view(torch.name(&call)).starts_with("Optimizer.step#")) return;
+  torch.has_optimizer = torch.has_stepped = true;
+  tell(Caveat::kOptimizerStep);
+}
+
+template <class Function>
+bool find(Function& function, void* library, const char* symbol) {
+  function = reinterpret_cast<Function>(dlsym(library, symbol));
+  return function != nullptr;
+}
+
+}  // namespace
+
+void observe() {
+  static std::atomic_flag has_begun;
+  if (has_begun.test() || switched_on("VRAMTRACE_SIM_NO_VALUES")) return;
+  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return void(dlerror());
+  if (has_begun.test_and_set()) return;
+  if (!find(torch.tell_recorder, RTLD_DEFAULT, "vramtrace_caveat")) dlerror();
+  uint64_t (*add)(RecordFunctionCallback) = nullptr;
+  if (!find(torch.name, library, "_ZNK2at14RecordFunction4nameEv") ||
+      !find(torch.input_count, library, "_ZNK2at14RecordFunction10num_inputsEv") ||
+      !find(torch.output_count, library, "_ZNK2at14RecordFunction11num_outputsEv") ||
+      !find(add, library, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")) {
+    return complain("this PyTorch", "is not understood, so no values are computed");
+  }
+  RecordFunctionCallback operators = {begin_operator, end_operator};
+  operators.scopes[RecordFunctionCallback::kOperator] = true;
+  operators.needs_inputs = operators.needs_outputs = true;
+  add(operators);
+  RecordFunctionCallback scopes = {begin_scope, end_scope};
+  scopes.scopes[RecordFunctionCallback::kUser] = true;
+  add(scopes);
+}
+
+bool answers_for_kernel() {
+  if (!thread.frame || thread.frame->name.empty()) return false;
+  return thread.frame->has_launched = true;
+}
+
+Reading reading(size_t bytes) {
+  const Frame* frame = thread.frame;
+  if (!frame || frame->name.empty()) return {};
+  for (const Frame* asker = frame; asker; asker = asker->outer) {
+    if (asker->flag && bytes == 1) return {.answer = *asker->flag};
+    if (asker->count && (bytes == 4 || bytes == 8)) return {.answer = asker->count};
+  }
+  Reading reading = {.is_stale = frame->is_stale || frame->has_launched};
+  if (!frame->in.empty() && is_any_of(frame->name, {"copy", "_local_scalar_dense"}))
+    reading.is_of_flags = frame->in[0].is_flags();
+  return reading;
+}
+
+}  // namespace vramtrace::simulator::pytorch
