@@ -182,6 +182,7 @@ void look_for_optimizer() {
 void prepare(Frame& frame, const RecordFunction& call) {
   if (frame.name.starts_with("cudnn_convolution") && !torch.has_convolved.exchange(true))
     tell(Caveat::kConvolution);
+  if (frame.name == "_linalg_check_errors") frame.flag = false;
   const bool changes_first = frame.name.ends_with('_') && !frame.name.ends_with("__");
   if (changes_first) frame.name.remove_suffix(1);
   if (const auto rule = rules().find(frame.name); rule != rules().end()) frame.rule = &rule->second;

@@ -1,0 +1,5 @@
+vramtrace_test(search_test SOURCES search_test.cpp LIBRARIES vramtrace_analyzer)
+vramtrace_python_tests(fit_test.py CLASSES FitWithoutSteps TorchFit TorchFitEndings TorchCaveats)
+vramtrace_python_tests(guard_test.py CLASSES FileGuard)
+vramtrace_python_tests(guard_test.py CLASSES TrainersCheckpoints LABELS long)
+vramtrace_python_tests(large_test.py CLASSES LargeModels LABELS long)
