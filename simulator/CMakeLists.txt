@@ -77,7 +77,7 @@ install(TARGETS vramtrace-audit simulator_ledger DESTINATION ${folder})
 
 add_library(sim_driver OBJECT
   driver/arrays.cpp driver/capture.cpp driver/contents.cpp driver/contexts.cpp driver/copies.cpp
-  driver/devices.cpp driver/driver.cpp driver/entry_points.cpp driver/events.cpp
+  driver/cubin.cpp driver/devices.cpp driver/driver.cpp driver/entry_points.cpp driver/events.cpp
   driver/external_memory.cpp driver/graphs.cpp driver/green_contexts.cpp driver/ipc.cpp
   driver/kernels.cpp driver/memory.cpp driver/multicast.cpp driver/pools.cpp
   driver/sparse_arrays.cpp driver/streams.cpp driver/virtual_memory.cpp)
@@ -140,6 +140,27 @@ foreach(major 12 13)
 endforeach()
 generate_exports(sim_cublas_exports OBJECTS sim_cublas_13 LIST cublas/exports.txt ERROR 15)
 generate_exports(sim_cublas_lt_exports OBJECTS sim_cublas_lt_13 LIST cublas/exports_lt.txt ERROR 15)
+
+# CUDA 12 has version 11 of these two, and CUDA 13 has version 12.
+foreach(major 11 12)
+  foreach(stem cufft cusolver)
+    add_library(sim_${stem}_${major} OBJECT ${stem}/${stem}.cpp)
+    target_compile_definitions(sim_${stem}_${major} PRIVATE LIBRARY_MAJOR=${major})
+    stand_in(${stem} ${major} VERSIONED PREFIX ${stem} __${stem}
+             OBJECTS sim_${stem}_${major} sim_${stem}_exports ${client})
+  endforeach()
+endforeach()
+generate_exports(sim_cufft_exports OBJECTS sim_cufft_12 LIST cufft/exports.txt ERROR 16)
+generate_exports(sim_cusolver_exports OBJECTS sim_cusolver_12 LIST cusolver/exports.txt ERROR 9)
+
+add_library(sim_cusparse OBJECT cusparse/cusparse.cpp)
+generate_exports(sim_cusparse_exports OBJECTS sim_cusparse LIST cusparse/exports.txt ERROR 10)
+stand_in(cusparse 12 VERSIONED PREFIX cusparse OBJECTS sim_cusparse sim_cusparse_exports sim_client)
+
+# `vramtrace simulate` puts this folder on Python's path.
+set(jax_plugin python/jax_plugins/vramtrace_simulator.py)
+configure_file(${jax_plugin} ${PROJECT_BINARY_DIR}/${folder}/${jax_plugin} COPYONLY)
+install(FILES ${jax_plugin} DESTINATION ${folder}/python/jax_plugins)
 
 add_library(sim_cudnn OBJECT cudnn/cudnn.cpp cudnn/rnn.cpp)
 generate_exports(sim_cudnn_exports OBJECTS sim_cudnn LIST cudnn/exports.txt ERROR 3000)

@@ -24,6 +24,8 @@ StandIn stand_ins[] = {
     {"libcudart", "13", false},   {"libcublas", "12", false},   {"libcublas", "13", false},
     {"libcublasLt", "12", false}, {"libcublasLt", "13", false}, {"libcupti", "12", false},
     {"libcupti", "13", false},    {"libcudnn", "9", false},     {"libnccl", "2", true},
+    {"libcufft", "11", false},    {"libcufft", "12", false},    {"libcusolver", "11", false},
+    {"libcusolver", "12", false}, {"libcusparse", "12", false},
 };
 
 // What follows `prefix` in `text`, or null.

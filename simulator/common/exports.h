@@ -5,7 +5,7 @@
 #include "simulator/common/support.h"
 
 namespace vramtrace::simulator {
-// Queues one kernel on the stream of a cuBLAS or cuDNN handle. Defined by those libraries.
+// Queues one kernel on the stream of a library's handle. Each library defines it.
 int launch_on_handle(void* handle);
 }  // namespace vramtrace::simulator
 

@@ -73,9 +73,31 @@ int cublasGetPointerMode_v2(void* handle, int* out) {
 }
 
 int cublasGetVersion_v2(void*, int* version) {
-  put(version, kBlasVersion);
+  put(version, kBlasVersion.number(10000));
   return kSuccess;
 }
+int cublasGetProperty(unsigned part, int* value) {
+  return kBlasVersion.property(part, value) ? kSuccess : kInvalidValue;
+}
+
+// These routines also tell the host that their arguments were valid.
+using Word = intptr_t;
+#define BATCHED(type)                                                                          \
+  int cublas##type##geqrfBatched(void* handle, Word, Word, Word, Word, Word, int* info) {      \
+    return put(info, 0), launch_on_handle(handle);                                             \
+  }                                                                                            \
+  int cublas##type##getrsBatched(void* handle, Word, Word, Word, Word, Word, Word, Word, Word, \
+                                 int* info) {                                                  \
+    return put(info, 0), launch_on_handle(handle);                                             \
+  }                                                                                            \
+  int cublas##type##gelsBatched(void* handle, Word, Word, Word, Word, Word, Word, Word, Word,  \
+                                int* info) {                                                   \
+    return put(info, 0), launch_on_handle(handle);                                             \
+  }
+BATCHED(S)
+BATCHED(D)
+BATCHED(C)
+BATCHED(Z)
 
 const char* cublasGetStatusName(int status) {
   switch (status) {

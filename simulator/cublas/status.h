@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include "simulator/common/version.h"
+
 namespace vramtrace::simulator {
 
 enum BlasStatus {
@@ -14,7 +16,7 @@ enum BlasStatus {
   kNotSupported = 15,
 };
 
-constexpr int kBlasVersion = CUBLAS_MAJOR * 10000;
+constexpr LibraryVersion kBlasVersion = {CUBLAS_MAJOR, 9};
 
 inline BlasStatus launch_status(CUresult result) { return result ? kExecutionFailed : kSuccess; }
 

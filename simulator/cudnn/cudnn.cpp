@@ -14,6 +14,8 @@ constexpr int kVersion[] = {9, 99, 0};
 // From cudnnBackendAttributeName_t.
 enum Attribute {
   kHeuristicResults = 202,
+  kConfigurationEngine = 300,
+  kPlanConfiguration = 401,
   kPlanWorkspaceSize = 402,
   kEngineIndex = 1301,
 };
@@ -136,7 +138,9 @@ int cudnnBackendGetAttribute(Descriptor*, int attribute, int, int64_t room, int6
                              void* elements) {
   const bool is_number = attribute == kPlanWorkspaceSize || attribute == kEngineIndex;
   if (is_number && room > 0) put(static_cast<int64_t*>(elements), 0);
-  put(count, is_number || attribute == kHeuristicResults);
+  const bool is_descriptor = attribute == kHeuristicResults || attribute == kConfigurationEngine ||
+                             attribute == kPlanConfiguration;
+  put(count, is_number || is_descriptor);
   return kSuccess;
 }
 

@@ -40,6 +40,18 @@ CUresult verdict(const Capture& capture, Stream& origin) {
   return CUDA_SUCCESS;
 }
 
+// Into a new graph, unless one is given.
+void begin_capture(CUstream handle, CUstreamCaptureMode mode, CUgraph graph) {
+  static uint64_t last_id = 0;
+  Stream& stream = find_stream(handle);
+  require(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
+  require(!stream.legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE);
+  stream.capture = std::make_shared<Capture>(
+      Capture{++last_id, mode, pthread_self(), graph ? graph : Graphs::add({}), {&stream}});
+  open_captures().push_back(stream.capture);
+}
+
 }  // namespace
 
 std::vector<std::shared_ptr<Capture>>& open_captures() {
@@ -88,15 +100,15 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
+  return api([&] { begin_capture(handle, mode, nullptr); });
+}
+CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph, const CUgraphNode*,
+                                     const CUgraphEdgeData*, size_t, CUstreamCaptureMode mode) {
   return api([&] {
-    static uint64_t last_id = 0;
-    Stream& stream = find_stream(handle);
-    require(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
-    require(!stream.legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE);
-    stream.capture = std::make_shared<Capture>(
-        Capture{++last_id, mode, pthread_self(), Graphs::add({}), {&stream}});
-    open_captures().push_back(stream.capture);
+    Graphs::get(graph, CUDA_ERROR_INVALID_VALUE);
+    for (const auto& capture : open_captures())
+      require(capture->graph != graph, CUDA_ERROR_ILLEGAL_STATE);
+    begin_capture(handle, mode, graph);
   });
 }
 CUresult cuStreamBeginCapture(CUstream handle) {

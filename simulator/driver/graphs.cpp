@@ -1,14 +1,34 @@
 // Graphs: lists of operations to replay, and the memory of their allocation nodes.
 
+#include "simulator/driver/contents.h"
 #include "simulator/driver/memory.h"
 #include "simulator/driver/streams.h"
 
 namespace vramtrace::simulator {
 namespace {
 
+using Nodes = std::vector<std::shared_ptr<Graph::Node>>;
+
 struct Executable {
   Graph graph;
   bool frees_on_launch;
+  // What each node does here. An update changes this, and leaves the graph as it is.
+  std::unordered_map<const Graph::Node*, Operation> operations;
+
+  // Takes the operations of `from`, which has the shape of `nodes`.
+  void update(const Nodes& nodes, const Nodes& from) {
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      operations[nodes[i].get()] = from[i]->run;
+      update(nodes[i]->children, from[i]->children);
+    }
+  }
+
+  void run(const Nodes& nodes, Stream& stream) const {
+    for (const auto& node : nodes) {
+      operations.at(node.get())(stream);
+      run(node->children, stream);
+    }
+  }
 };
 using Executables = Handles<Executable, CUgraphExec>;
 
@@ -68,6 +88,69 @@ CUresult add_allocation_node(CUgraphNode* out, CUgraph handle, Parameters* reque
     require_plausible(request->bytesize);
     return graph.add_allocation(device(request->poolProps.location.id), request->bytesize,
                                 &request->dptr);
+  });
+}
+
+Operation copy_operation(const CUDA_MEMCPY3D* request) {
+  const CUDA_MEMCPY3D& p = output(request);
+  if (p.srcMemoryType == CU_MEMORYTYPE_ARRAY || p.dstMemoryType == CU_MEMORYTYPE_ARRAY ||
+      p.Height > 1 || p.Depth > 1 || p.srcY || p.srcZ || p.dstY || p.dstZ) {
+    not_modelled("A graph's copy of an array or of several rows");
+  }
+  const auto place = [](CUmemorytype type, const void* host, CUdeviceptr on_device) {
+    return type == CU_MEMORYTYPE_HOST ? reinterpret_cast<CUdeviceptr>(host) : on_device;
+  };
+  return [to = place(p.dstMemoryType, p.dstHost, p.dstDevice) + p.dstXInBytes,
+          from = place(p.srcMemoryType, p.srcHost, p.srcDevice) + p.srcXInBytes,
+          bytes = p.WidthInBytes](Stream&) { move_bytes(to, from, bytes); };
+}
+
+Operation fill_operation(const CUDA_MEMSET_NODE_PARAMS* request) {
+  const CUDA_MEMSET_NODE_PARAMS& p = output(request);
+  require(p.elementSize == 1 || p.elementSize == 2 || p.elementSize == 4);
+  return [p](Stream&) {
+    for (size_t row = 0; row < p.height; ++row) {
+      fill_bytes(p.dst + row * p.pitch, p.value, p.elementSize, p.width);
+    }
+  };
+}
+
+bool has_memory_nodes(const Nodes& nodes) {
+  return std::ranges::any_of(nodes, [](const auto& node) { return node->device != nullptr; });
+}
+
+Nodes clone_nodes(Nodes nodes) {
+  for (auto& node : nodes) {
+    node = std::make_shared<Graph::Node>(*node);
+    node->children = clone_nodes(node->children);
+  }
+  return nodes;
+}
+
+// A child that is moved keeps its nodes' handles, so updates may go on naming them.
+CUgraphNode add_child(Graph& graph, CUgraph child_handle, bool moved) {
+  const Graph& child = find_graph(child_handle);
+  require(&child != &graph);
+  if (has_memory_nodes(child.nodes)) not_modelled("A child graph that allocates or frees");
+  CUgraphNode handle = graph.add([objects = child.user_objects](Stream&) {});
+  graph.nodes.back()->children = moved ? child.nodes : clone_nodes(child.nodes);
+  return handle;
+}
+
+// Graphs here keep no edges, so only the numbers of nodes can differ.
+bool have_one_shape(const Nodes& one, const Nodes& other) {
+  return std::ranges::equal(one, other, [](const auto& a, const auto& b) {
+    return have_one_shape(a->children, b->children);
+  });
+}
+
+template <class Update>
+CUresult update_node(CUgraphExec handle, CUgraphNode node_handle, Update update) {
+  return api([&] {
+    Executable& executable = Executables::get(handle, CUDA_ERROR_INVALID_VALUE);
+    const auto* node = reinterpret_cast<const Graph::Node*>(node_handle);
+    require(executable.operations.contains(node) && !node->device);
+    update(executable, *node);
   });
 }
 
@@ -158,6 +241,18 @@ CUresult cuGraphAddKernelNode_v2(CUgraphNode* out, CUgraph handle, const CUgraph
                                  const CUDA_KERNEL_NODE_PARAMS*) {
   return add_node(out, handle, [](Graph& graph) { return graph.add(run_kernel); });
 }
+CUresult cuGraphAddMemcpyNode(CUgraphNode* out, CUgraph handle, const CUgraphNode*, size_t,
+                              const CUDA_MEMCPY3D* request, CUcontext) {
+  return add_node(out, handle, [&](Graph& graph) { return graph.add(copy_operation(request)); });
+}
+CUresult cuGraphAddMemsetNode(CUgraphNode* out, CUgraph handle, const CUgraphNode*, size_t,
+                              const CUDA_MEMSET_NODE_PARAMS* request, CUcontext) {
+  return add_node(out, handle, [&](Graph& graph) { return graph.add(fill_operation(request)); });
+}
+CUresult cuGraphAddChildGraphNode(CUgraphNode* out, CUgraph handle, const CUgraphNode*, size_t,
+                                  CUgraph child) {
+  return add_node(out, handle, [&](Graph& graph) { return add_child(graph, child, false); });
+}
 CUresult cuGraphAddMemAllocNode(CUgraphNode* out, CUgraph handle, const CUgraphNode*, size_t,
                                 CUDA_MEM_ALLOC_NODE_PARAMS* request) {
   return add_allocation_node(out, handle, request);
@@ -175,6 +270,11 @@ CUresult cuGraphAddNode(CUgraphNode* out, CUgraph handle, const CUgraphNode*, si
       return cuGraphAddEmptyNode(out, handle, nullptr, 0);
     case CU_GRAPH_NODE_TYPE_KERNEL:
       return cuGraphAddKernelNode_v2(out, handle, nullptr, 0, nullptr);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      return add_node(out, handle, [&](Graph& graph) {
+        return add_child(graph, request->graph.graph,
+                         request->graph.ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE);
+      });
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
       return add_allocation_node(out, handle, &request->alloc);
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
@@ -191,12 +291,57 @@ CUresult cuGraphAddNode_v2(CUgraphNode* out, CUgraph handle, const CUgraphNode* 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph handle, unsigned long long flags) {
   return api([&] {
     require(out != nullptr);
-    *out = Executables::add(
-        {find_graph(handle), (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0});
+    Executable executable = {find_graph(handle),
+                             (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0};
+    executable.update(executable.graph.nodes, executable.graph.nodes);
+    *out = Executables::add(std::move(executable));
   });
 }
 CUresult cuGraphInstantiate_v2(CUgraphExec* out, CUgraph handle, CUgraphNode*, char*, size_t) {
   return cuGraphInstantiateWithFlags(out, handle, 0);
+}
+
+// A graph that allocates or frees is never updated. The caller then instantiates it anew.
+CUresult cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph graph_handle,
+                              CUgraphExecUpdateResultInfo* info) {
+  return api([&] {
+    output(info) = {CU_GRAPH_EXEC_UPDATE_ERROR};
+    Executable& executable = Executables::get(handle, CUDA_ERROR_INVALID_VALUE);
+    const Graph& graph = find_graph(graph_handle);
+    const Nodes& nodes = executable.graph.nodes;
+    info->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+    require(have_one_shape(nodes, graph.nodes), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    info->result = CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED;
+    require(!has_memory_nodes(nodes) && !has_memory_nodes(graph.nodes),
+            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    info->result = CU_GRAPH_EXEC_UPDATE_SUCCESS;
+    executable.update(nodes, graph.nodes);
+    executable.graph.user_objects = graph.user_objects;
+  });
+}
+
+CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec handle, CUgraphNode node,
+                                           const CUDA_KERNEL_NODE_PARAMS* request) {
+  return update_node(handle, node, [&](Executable&, const Graph::Node&) { output(request); });
+}
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec handle, CUgraphNode node,
+                                        const CUDA_MEMCPY3D* request, CUcontext) {
+  return update_node(handle, node, [&](Executable& executable, const Graph::Node& found) {
+    executable.operations[&found] = copy_operation(request);
+  });
+}
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec handle, CUgraphNode node,
+                                        const CUDA_MEMSET_NODE_PARAMS* request, CUcontext) {
+  return update_node(handle, node, [&](Executable& executable, const Graph::Node& found) {
+    executable.operations[&found] = fill_operation(request);
+  });
+}
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec handle, CUgraphNode node, CUgraph child) {
+  return update_node(handle, node, [&](Executable& executable, const Graph::Node& found) {
+    const Nodes& nodes = find_graph(child).nodes;
+    require(have_one_shape(found.children, nodes) && !has_memory_nodes(nodes));
+    executable.update(found.children, nodes);
+  });
 }
 
 // What a launch allocated and did not free outlives the graph.
@@ -222,7 +367,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
       free_block(block_at(base));
     }
     back_with_memory(executable.graph);
-    for (const auto& node : executable.graph.nodes) node->run(stream);
+    executable.run(executable.graph.nodes, stream);
   });
 }
 

@@ -1,11 +1,12 @@
-// Modules, libraries and launches. Images are never read: any kernel name is found, and a kernel
-// only keeps its GPU busy.
+// Modules, libraries and launches. Code is never read: any kernel name is found, and a kernel only
+// keeps its GPU busy.
 
 #include <unistd.h>
 
 #include <set>
 
 #include "simulator/driver/contents.h"
+#include "simulator/driver/cubin.h"
 #include "simulator/driver/memory.h"
 #include "simulator/driver/streams.h"
 
@@ -38,9 +39,9 @@ bool is_any_reduction(std::string_view mangled_name) {
   return mangled_name.find("14or_kernel_cuda") != std::string_view::npos;
 }
 
-void* new_module() {
+void* new_module(const void* image) {
   static uint32_t last_id = 0;
-  return Modules::add({++last_id});
+  return Modules::add({.id = ++last_id, .global_bytes = variables_of_cubin(image)});
 }
 
 // Loading is lazy: a context grows when it first uses a module, with no allocation call.
@@ -84,6 +85,22 @@ CUresult find_function(Handle* out, void* handle, const char* name) {
 
 int limit(CUdevice_attribute attribute) { return device_attribute(devices()[0], attribute); }
 
+int function_attribute(CUfunction_attribute attribute) {
+  switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return limit(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return limit(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+      return 32;
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+      return 10 * limit(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    default:
+      return 0;
+  }
+}
+
 CUresult launch(CUfunction function, const CUlaunchConfig& shape) {
   return api([&] {
     static const uint64_t most_threads = limit(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
@@ -120,7 +137,7 @@ CUresult cuModuleLoadData(CUmodule* out, const void* image) {
   return api([&] {
     require(out && image);
     Context& context = current_context();
-    void* module = new_module();
+    void* module = new_module(image);
     try {
       load(Modules::get(module), context);
     } catch (const Failure&) {
@@ -151,7 +168,7 @@ CUresult cuLibraryLoadData(CUlibrary* out, const void* image, CUjit_option*, voi
                            CUlibraryOption*, void**, unsigned) {
   return api([&] {
     require(out && image);
-    *out = static_cast<CUlibrary>(new_module());
+    *out = static_cast<CUlibrary>(new_module(image));
   });
 }
 CUresult cuLibraryUnload(CUlibrary library) { return remove_module(library); }
@@ -183,22 +200,23 @@ CUresult cuLibraryGetGlobal(CUdeviceptr* out, size_t* bytes, CUlibrary library, 
   });
 }
 
+CUresult cuModuleGetGlobal_v2(CUdeviceptr* out, size_t* bytes, CUmodule module, const char* name) {
+  return cuLibraryGetGlobal(out, bytes, reinterpret_cast<CUlibrary>(module), name);
+}
+
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
   return api([&] {
     load(*Functions::get(function).module, current_context());
-    switch (attribute) {
-      case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-        return void(output(value) = limit(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-      case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-        return void(output(value) = limit(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK));
-      case CU_FUNC_ATTRIBUTE_NUM_REGS:
-        return void(output(value) = 32);
-      case CU_FUNC_ATTRIBUTE_PTX_VERSION:
-      case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
-        return void(output(value) = 10 * limit(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
-      default:
-        output(value) = 0;
-    }
+    output(value) = function_attribute(attribute);
+  });
+}
+
+CUresult cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkernel kernel,
+                              CUdevice ordinal) {
+  return api([&] {
+    device(ordinal);
+    Functions::get(reinterpret_cast<CUfunction>(kernel));
+    output(value) = function_attribute(attribute);
   });
 }
 

@@ -18,6 +18,7 @@ struct Graph {
     Device* device = nullptr;  // Where it allocates or, with negative bytes, frees.
     int64_t bytes = 0;
     CUdeviceptr base = 0;
+    std::vector<std::shared_ptr<Node>> children;  // Of a child graph.
   };
   std::vector<std::shared_ptr<Node>> nodes;  // In an order that respects their dependencies.
   std::vector<CUdeviceptr> allocations;

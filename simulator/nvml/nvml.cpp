@@ -252,6 +252,17 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
   return api(device && info, [] { return NVML_ERROR_NOT_SUPPORTED; });
 }
 
+// A simulated GPU is on PCIe 4.0 x16, and has no NVLink.
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* generation) {
+  return api(device && generation, [&] { *generation = 4; });
+}
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* lanes) {
+  return api(device && lanes, [&] { *lanes = 16; });
+}
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned, nvmlEnableState_t* state) {
+  return api(device && state, [] { return NVML_ERROR_NOT_SUPPORTED; });
+}
+
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
   return api(device && rates, [&] {
     if (in_mode(NvmlMode::kMig)) return NVML_ERROR_NOT_SUPPORTED;

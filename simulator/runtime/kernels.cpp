@@ -151,6 +151,12 @@ cudaError_t __cudaGetKernel(cudaKernel_t* out, const void* function) {
   return cudaGetKernel(out, function);
 }
 
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t* out, const void* function) {
+  return with_kernel(function, [&](const DriverApi& cu, CUfunction kernel) {
+    return cu.cuKernelGetFunction(out, as<CUkern_st>(kernel));
+  });
+}
+
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
                              size_t shared, cudaStream_t stream) {
   return with_kernel(function, [&](const DriverApi& cu, CUfunction kernel) {

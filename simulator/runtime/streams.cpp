@@ -131,6 +131,10 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph,
                                  unsigned long long flags) {
   return FORWARD(cuGraphInstantiateWithFlags(out, graph, flags));
 }
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo* info) {
+  return FORWARD(cuGraphExecUpdate(executable, graph, as<CUgraphExecUpdateResultInfo>(info)));
+}
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
   return FORWARD(cuGraphExecDestroy(graph));
 }
