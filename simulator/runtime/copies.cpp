@@ -61,6 +61,29 @@ cudaError_t copy_peer(void* to, int to_device, const void* from, int from_device
   });
 }
 
+cudaError_t copy_peer_3d(const cudaMemcpy3DPeerParms* request, OptionalStream stream) {
+  if (!request) return finish(cudaErrorInvalidValue);
+  if (request->srcArray || request->dstArray) {
+    static std::atomic_flag told;
+    return finish(refuse(told, "A copy to or from a CUDA array", cudaErrorNotSupported));
+  }
+  const auto& [width, height, depth] = request->extent;
+  const auto slice = [](const cudaPitchedPtr& block, const cudaPos& at, size_t z) {
+    return static_cast<char*>(block.ptr) + ((at.z + z) * block.ysize + at.y) * block.pitch + at.x;
+  };
+  cudaError_t error = with_context([&](const DriverApi&) {
+    CUcontext context = nullptr;
+    const CUresult result = activate(request->dstDevice, &context);
+    return result ? result : activate(request->srcDevice, &context);
+  });
+  for (size_t z = 0; z < depth && !error; ++z) {
+    error = copy_2d(slice(request->dstPtr, request->dstPos, z), request->dstPtr.pitch,
+                    slice(request->srcPtr, request->srcPos, z), request->srcPtr.pitch, width,
+                    height, cudaMemcpyDeviceToDevice, stream);
+  }
+  return error;
+}
+
 // Exactly one of `to` and `from` is null, and stands for the symbol.
 cudaError_t copy_symbol(const void* symbol, void* to, const void* from, size_t bytes, size_t offset,
                         cudaMemcpyKind kind, OptionalStream stream) {
@@ -94,6 +117,13 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
                               size_t width, size_t height, cudaMemcpyKind kind,
                               cudaStream_t stream) {
   return copy_2d(to, to_pitch, from, from_pitch, width, height, kind, stream);
+}
+
+cudaError_t cudaMemcpy3DPeer(const cudaMemcpy3DPeerParms* request) {
+  return copy_peer_3d(request, std::nullopt);
+}
+cudaError_t cudaMemcpy3DPeerAsync(const cudaMemcpy3DPeerParms* request, cudaStream_t stream) {
+  return copy_peer_3d(request, stream);
 }
 
 cudaError_t cudaMemcpyPeer(void* to, int to_device, const void* from, int from_device,
