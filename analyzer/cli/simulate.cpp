@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "analyzer/cli/arguments.h"
+#include "analyzer/cli/client_variables.h"
 #include "proto/format.h"
 #include "proto/settings.h"
 
@@ -50,6 +51,7 @@ Simulation::Simulation(const SimulateOptions& options) {
   variables_["GLIBC_TUNABLES"] =
       fmt::format("glibc.rtld.optional_static_tls=8192{}{}", tunables != nullptr ? ":" : "",
                   tunables != nullptr ? tunables : "");
+  add_client_variables(variables_);
 
   // Jobs that are given one state directory share the same GPUs.
   const char* shared = std::getenv(kState);
