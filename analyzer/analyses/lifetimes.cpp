@@ -31,7 +31,7 @@ class Sorter {
     const Blame& blame = process_.stacks.blame(totals.stack);
     const bool is_weight = blame.purpose.is_weights();
     // The newest model goes with its function, while something else keeps the older ones.
-    if (failure != nullptr || (fate == Fate::kFreedAtEnd && (death->after_shutdown || is_weight))) {
+    if (failure != nullptr || (fate == Fate::kFreedAtEnd && (went_at_exit(*death) || is_weight))) {
       fate = Fate::kHeld;
     }
     const uint32_t freeing_stack = fate == Fate::kHeld ? 0 : death->freeing_stack;
@@ -65,6 +65,11 @@ class Sorter {
   // A stack, or a line, or a cell's text and a line in it.
   using Place = std::tuple<uint32_t, const Site*, std::string_view, uint32_t>;
 
+  bool went_at_exit(const ledger::FreedBlock& death) const {
+    return death.after_shutdown ||
+           process_.stacks.calls(death.freeing_stack, Call::kFinalizersAtExit);
+  }
+
   // Some releases keep cuBLAS's workspaces from a line's first call on. One of a size is no pile.
   void drop_workspaces(std::vector<ledger::Block>& blocks) const {
     std::map<uint64_t, size_t> counts;
@@ -96,6 +101,19 @@ class Sorter {
   std::vector<Survivors> all_;
 };
 
+// The Python frame that dropped the last reference: the innermost, or the one above all finalizers.
+uint32_t releasing_frame(const Process& process, uint32_t freeing_stack) {
+  const trace::Records& records = *process.records;
+  uint32_t releaser = records.stacks[freeing_stack].python;
+  uint32_t frame = releaser;
+  for (const Site* site : process.stacks.sites(freeing_stack)) {
+    if (!site->is_python || frame == 0) continue;
+    frame = records.frames[frame].caller;
+    if (is_call(*site, Call::kFinalizer)) releaser = frame;
+  }
+  return releaser;
+}
+
 }  // namespace
 
 const ledger::Failures* last_failure_on(std::span<const Oom> ooms, uint16_t device) {
@@ -125,7 +143,7 @@ bool went_by_themselves(const Process& process, const Survivors& survivors) {
   }
   // Python frees a function's locals at the line that called it, after popping its frame.
   const trace::Records& records = *process.records;
-  const uint32_t releaser = records.stacks[freeing_stack].python;
+  const uint32_t releaser = releasing_frame(process, freeing_stack);
   const trace::Stack& allocator = records.stacks[survivors.totals->stack];
   const uint32_t innermost =
       allocator.python != 0 ? allocator.python : records.stacks[allocator.backward].python;

@@ -109,13 +109,15 @@ class PlacementJudge {
     });
   }
 
-  // PyTorch and NCCL enable peer access unasked, at any copy between two GPUs.
+  // PyTorch and NCCL enable peer access unasked, at any copy between two GPUs, and JAX as it
+  // starts.
   bool is_shared(uint16_t ordinal) const {
     return std::ranges::any_of(process_.records->sharings, [&](const trace::Sharing& sharing) {
       if (sharing.device != ordinal && sharing.peer_device != ordinal) return false;
       const Blame& blame = process_.stacks.blame(sharing.stack);
-      return !blame.is_by_nccl() &&
-             (sharing.kind != trace::Sharing::Kind::kPeerAccess || !blame.is_by_pytorch());
+      const bool is_unasked = sharing.kind == trace::Sharing::Kind::kPeerAccess &&
+                              (blame.is_by_pytorch() || blame.is_by_jax());
+      return !blame.is_by_nccl() && !is_unasked;
     });
   }
 

@@ -84,9 +84,7 @@ class TrendFinder {
     const bool is_result = !trains && failure == nullptr && was_used(trend);
     if (fate != Fate::kHeld) {
       // A last evaluation's results also go as its function returns.
-      const bool is_last_work =
-          fate == Fate::kFreedAtEnd &&
-          end.call_count < survivors->death.call_count + tuning::kCallsOfRealWork;
+      const bool is_last_work = fate == Fate::kFreedAtEnd && no_work_follows(*survivors, end);
       const bool is_main_loop = trains || (is_last_work && window.calls() * 2 >= end.call_count);
       const bool was_kept = survivors != nullptr && is_main_loop && !is_result &&
                             went_by_themselves(process_, *survivors);
@@ -108,6 +106,15 @@ class TrendFinder {
  private:
   const ledger::Failures* failure_on(const Trend& trend) const {
     return last_failure_on(ooms_, trend.totals->device);
+  }
+
+  // JAX waits for each of its many streams as it exits, so its calls are no measure of work.
+  bool no_work_follows(const Survivors& survivors, const Moment& end) const {
+    const uint64_t death = survivors.death.call_count;
+    if (end.call_count < death + tuning::kCallsOfRealWork) return true;
+    return survivors.blame->is_by_jax() && !process_.has_activity([&](const Activity& later) {
+      return later.is_work() && later.last.call_count > death;
+    });
   }
 
   // A rollout or a run of micro-batches goes with the next step. An evaluation's graphs go at once,

@@ -5,6 +5,7 @@
 
 #include "analyzer/base/strings.h"
 #include "analyzer/frameworks/calls.h"
+#include "analyzer/frameworks/clients.h"
 #include "analyzer/frameworks/ownership.h"
 
 namespace vramtrace {
@@ -109,6 +110,7 @@ std::string library_of(SiteSpan sites) {
   for (const Site* site : sites) {
     if (site->is_python || site->owner == Owner::kUser) break;
     if (site->owner == Owner::kPyTorch) return "PyTorch";
+    if (is_jax_library(site->library)) return "JAX";
     // cuda-python only passes the caller's own call on.
     if (contains(site->library, "/cuda/bindings/")) continue;
     if (site->owner == Owner::kPackage) return std::string(file_name(site->library));

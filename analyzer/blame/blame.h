@@ -36,6 +36,7 @@ struct Blame {
   }
 
   bool is_by_pytorch() const { return library == "PyTorch"; }
+  bool is_by_jax() const { return library == "JAX"; }
   bool is_by_nccl() const { return library == "NCCL"; }
   // That thread takes the many buffers of one connection in a row.
   bool is_on_nccls_thread() const { return is_by_nccl() && basis != Basis::kOwnLine; }

@@ -62,6 +62,8 @@ constexpr CallRow kCalls[] = {
     {Call::kImportOfMain, "/multiprocessing/spawn.py", "_fixup_main_from_path"},
     {Call::kImportOfMain, "/multiprocessing/spawn.py", "_fixup_main_from_name"},
     {Call::kNotebookCleanUp, "/IPython/", "atexit_operations"},
+    {Call::kFinalizer, "/weakref.py", "__call__"},
+    {Call::kFinalizersAtExit, "/weakref.py", "_exitfunc"},
     {Call::kTestRunner, "/_pytest/python.py", "pytest_pyfunc_call"},
     {Call::kTestRunner, "/unittest/case.py"},
     {Call::kComprehension, "", "<listcomp>"},

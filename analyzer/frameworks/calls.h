@@ -34,6 +34,8 @@ enum class Call {
   kLoaderWorker,
   kImportOfMain,  // In a spawned process.
   kNotebookCleanUp,
+  kFinalizer,  // A weakref.finalize, by which Numba frees an array.
+  kFinalizersAtExit,
   kTestRunner,
   kComprehension,     // It has a frame of its own up to Python 3.11.
   kConvolutionTrial,  // PyTorch asks for the workspace of the fastest plan, and then for less.

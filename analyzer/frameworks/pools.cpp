@@ -6,6 +6,7 @@
 #include <set>
 
 #include "analyzer/base/strings.h"
+#include "analyzer/base/words.h"
 
 namespace vramtrace {
 
@@ -23,10 +24,11 @@ struct Framework {
 constexpr std::array<Framework, 4> kFrameworks = {{
     {"JAX",
      {"/jax_plugins/", "/jaxlib/"},
-     "XLA_PYTHON_CLIENT_PREALLOCATE=false shows the pool grow, and "
-     "XLA_PYTHON_CLIENT_ALLOCATOR=platform shows each buffer, slowly",
+     // The allocator named "platform" keeps a pool too in JAX 0.10.
+     "XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async with XLA_PYTHON_CLIENT_PREALLOCATE=false shows each "
+     "array, and so any leak",
      "XLA_PYTHON_CLIENT_ALLOCATOR",
-     "platform"},
+     "cuda_async"},
     {"TensorFlow",
      {"/libtensorflow", "/_pywrap_tensorflow"},
      "TF_FORCE_GPU_ALLOW_GROWTH=true shows the pool grow, and TF_GPU_ALLOCATOR=cuda_malloc_async "
@@ -36,6 +38,7 @@ constexpr std::array<Framework, 4> kFrameworks = {{
     {"RMM", {"/librmm", "/rmm/"}, "rmm.reinitialize(pool_allocator=False) shows each buffer"},
     {"CuPy", {"/cupy/", "/cupy_backends/"}, "cupy.cuda.set_allocator(None) shows each array"},
 }};
+constexpr const Framework& kJaxPool = kFrameworks[0];
 
 // The innermost, since one framework may allocate through another.
 const Framework* allocator_of(const trace::Records& records, uint32_t stack) {
@@ -50,24 +53,63 @@ const Framework* allocator_of(const trace::Records& records, uint32_t stack) {
   return nullptr;
 }
 
-}  // namespace
-
 // Being loaded is not enough: many PyTorch jobs import TensorFlow only for its logs.
-std::vector<std::string> pool_framework_warnings(const trace::Records& records,
-                                                 const ledger::State& state) {
+std::set<const Framework*> with_pools(const trace::Records& records, const ledger::State& state) {
   std::set<const Framework*> found;
   for (const ledger::StackTotals& totals : state.stacks) {
     if (totals.memory == Memory::kDirect) found.insert(allocator_of(records, totals.stack));
   }
-  found.erase(nullptr);
+  std::erase_if(found, [&](const Framework* framework) {
+    return framework == nullptr ||
+           records.fact(fmt::format("env:{}", framework->variable)) == framework->value;
+  });
+  return found;
+}
+
+// Empty if the user has chosen how much JAX takes.
+std::string jax_preallocation_warning(const trace::Records& records, const ledger::State& state) {
+  if (is_any(records.fact("env:XLA_PYTHON_CLIENT_PREALLOCATE").value_or(""),
+             {"false", "False", "0"}) ||
+      records.fact("env:XLA_PYTHON_CLIENT_MEM_FRACTION") ||
+      records.fact("env:XLA_CLIENT_MEM_FRACTION")) {
+    return {};
+  }
+  std::set<uint16_t> gpus;
+  uint64_t bytes = 0;
+  for (const ledger::StackTotals& totals : state.stacks) {
+    if (totals.memory != Memory::kDirect || !records.gpus.contains(totals.device) ||
+        totals.max_bytes * 2 < records.gpus.at(totals.device).total_bytes ||
+        allocator_of(records, totals.stack) != &kJaxPool) {
+      continue;
+    }
+    if (gpus.insert(totals.device).second) bytes += totals.max_bytes;
+  }
+  if (gpus.empty()) return {};
+  return fmt::format(
+      "JAX took {} in advance, most of {}, whatever the job needs. To leave room for others, set "
+      "XLA_PYTHON_CLIENT_PREALLOCATE=false, or a share such as XLA_CLIENT_MEM_FRACTION=.3 "
+      "(XLA_PYTHON_CLIENT_MEM_FRACTION in older releases)",
+      format_size(bytes), gpus.size() == 1 ? "the GPU" : format_count(gpus.size(), "GPU"));
+}
+
+}  // namespace
+
+std::string_view framework_with_pool(const trace::Records& records, const ledger::State& state) {
+  const std::set<const Framework*> found = with_pools(records, state);
+  return found.empty() ? "" : (*found.begin())->name;
+}
+
+std::vector<std::string> pool_framework_warnings(const trace::Records& records,
+                                                 const ledger::State& state) {
   std::vector<std::string> warnings;
-  for (const Framework* framework : found) {
-    if (records.fact(fmt::format("env:{}", framework->variable)) == framework->value) continue;
+  for (const Framework* framework : with_pools(records, state)) {
     warnings.push_back(fmt::format(
         "where {} keeps a pool of its own, vramtrace sees only the pool, at the lines that made it "
         "grow; {}",
         framework->name, framework->advice));
   }
+  if (std::string warning = jax_preallocation_warning(records, state); !warning.empty())
+    warnings.push_back(std::move(warning));
   return warnings;
 }
 

@@ -9,6 +9,9 @@
 
 namespace vramtrace {
 
+// The name of one that hides memory in this process, or nothing.
+std::string_view framework_with_pool(const trace::Records& records, const ledger::State& state);
+
 // A warning for each that took memory in this process, with the setting that shows more.
 std::vector<std::string> pool_framework_warnings(const trace::Records& records,
                                                  const ledger::State& state);

@@ -7,6 +7,7 @@
 #include "analyzer/analyses/roles.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
+#include "analyzer/frameworks/pools.h"
 
 namespace vramtrace {
 
@@ -42,6 +43,11 @@ std::string headline(const Report& report) {
     verdict = !job.used_a_gpu() ? "no use of a GPU was recorded"
               : saw_all         ? (failure ? "nothing found up to then," : "no problems")
                                 : "nothing found in the part that was recorded,";
+    for (const auto& process : job.processes) {
+      const std::string_view owner = framework_with_pool(*process->records, process->state());
+      if (saw_all && !owner.empty())
+        verdict = fmt::format("nothing found outside {}'s pool,", owner);
+    }
   }
   return fmt::format("{}{} in {}, {}", failure ? describe_failure(job, *failure) + "; " : "",
                      verdict, format_count(job.processes.size(), "process", "processes"),

@@ -120,7 +120,7 @@ std::string warnings_as(const std::string& path, const Environment& environment 
 
 TEST(PoolFrameworks, TheReportSaysThatItSeesOnlyThePoolAndWhatShowsMore) {
   const std::map<std::string, std::string> settings = {
-      {"jax_plugins/xla_cuda12/xla_cuda_plugin.so", "XLA_PYTHON_CLIENT_ALLOCATOR=platform"},
+      {"jax_plugins/xla_cuda12/xla_cuda_plugin.so", "XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async"},
       {"tensorflow/libtensorflow_framework.so.2", "TF_GPU_ALLOCATOR=cuda_malloc_async"},
       {"cupy/cuda/memory.cpython-312-x86_64-linux-gnu.so", "cupy.cuda.set_allocator(None)"},
       {"librmm/lib64/librmm.so", "rmm.reinitialize(pool_allocator=False)"}};
@@ -130,7 +130,7 @@ TEST(PoolFrameworks, TheReportSaysThatItSeesOnlyThePoolAndWhatShowsMore) {
 }
 
 TEST(PoolFrameworks, NothingIsSaidOnceTheSettingIsMadeOrOfOtherLibraries) {
-  EXPECT_EQ(warnings_as("jaxlib/xla_extension.so", {{"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"}}),
+  EXPECT_EQ(warnings_as("jaxlib/xla_extension.so", {{"XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"}}),
             "[]");
   EXPECT_EQ(warnings_as("occupy/libfirmm.so"), "[]");
 }

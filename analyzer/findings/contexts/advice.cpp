@@ -9,6 +9,7 @@
 #include "analyzer/blame/places.h"
 #include "analyzer/blame/source_search.h"
 #include "analyzer/frameworks/calls.h"
+#include "analyzer/frameworks/clients.h"
 #include "analyzer/frameworks/statements.h"
 
 namespace vramtrace {
@@ -143,9 +144,12 @@ std::string describe_cost(const Finding& finding) {
 // Fixing the first call only promotes the second, so one run must name them all.
 void add_later_uses(const Placement& placement, Finding& finding) {
   const Process& process = *placement.process;
+  const bool is_of_jax = process.stacks.blame(placement.context().stack).is_by_jax();
   for (const Activity& activity : process.activities) {
     if (activity.device != placement.ordinal()) continue;
     const Blame& blame = process.stacks.blame(activity.stack);
+    // JAX queries every GPU whenever it compiles, and waits for each as it exits.
+    if (is_of_jax && !activity.is_work() && activity.totals == nullptr) continue;
     // Choosing a device is a use only for a line that does so itself, and not in a library's guard.
     if (activity.op == Op::kSelect && blame.site != nullptr && blame.site->is_python &&
         !process.stacks.calls(activity.stack, Call::kSetDevice)) {
@@ -177,6 +181,11 @@ Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>&
 void explain_context(const Job& job, const Placement& placement, Finding& finding) {
   const Process& process = *placement.process;
   const trace::Context context = placement.context();
+  const Client* client = client_in(process.stacks.sites(context.stack));
+  if (client != nullptr && !client->opens_contexts.empty()) {
+    finding.details.emplace_back(client->opens_contexts);
+    return;
+  }
   if (const Site* start = process.stacks.thread_start(context.stack)) {
     finding.say("This thread was started at {}; a new thread starts on device 0.",
                 format_place(start));
@@ -202,6 +211,11 @@ std::string fix_for_context(const Job& job, const Process& process, const trace:
   const Opening opening{process, context, wanted};
   const Blame& blame = opening.blame;
   if (blame.site == nullptr) return opening.hide;
+  if (const Client* client = client_in(process.stacks.sites(context.stack))) {
+    const std::string device = process.local_rank ? "<local rank>" : std::to_string(wanted);
+    return fmt::format(fmt::runtime(client->fix_for_context), fmt::arg("device", device),
+                       fmt::arg("hide", opening.hide));
+  }
   if (blame.basis == Blame::Basis::kLibraryLine)
     return "the call is inside a library: " + opening.hide;
   return is_pytorch_line(process, blame.site) ? opening.python_fix(*job.code)

@@ -4,6 +4,7 @@
 
 #include "analyzer/findings/growth/keeper_words.h"
 #include "analyzer/frameworks/calls.h"
+#include "analyzer/frameworks/clients.h"
 #include "analyzer/frameworks/settings.h"
 
 namespace vramtrace {
@@ -33,6 +34,9 @@ std::string fix_for_leak(const Leak& leak) {
            "non_blocking=True. Keep an ordinary copy instead, or reuse one pinned buffer";
   }
   const bool is_tensor = lead.totals->memory == Memory::kTensor || blame.is_by_pytorch();
+  if (const Client* client = client_in(leak.process->stacks.sites(blame.stack));
+      client && !is_tensor)
+    return std::string(client->fix_for_leak);
   if (!is_tensor && !blame.library.empty()) {
     return fmt::format(
         "{} takes this memory for each handle, plan or object made here. Make one "
