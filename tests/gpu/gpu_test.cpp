@@ -46,7 +46,7 @@ TEST_F(GpuBundle, LongPassesOnTheSimulatorWithTorch) {
        "CUDA 12: calls open the contexts we expect +\\| ok", "most tensor bytes +\\| ok",
        "little is unattributed +\\| ok", "cuDNN's bytes have their owner +\\| ok",
        "kernel count is torch.profiler's +\\| ok", "NCCL: no false alarm +\\| ok",
-       "the running job names it +\\| ok", "JAX +\\| skipped \\| it has NVIDIA's runtime",
+       "the running job names it +\\| ok", "CuPy +\\| skipped \\| it has NVIDIA's runtime",
        "A failure at a launch +\\| ok", "held by array +\\| ok", "4 runs of 1 samples +\\| ok",
        "skipped \\| needs 2 GPUs: stray_context", "Step time .*\\| noted", "on SIMULATED GPUs"});
 }

@@ -28,11 +28,7 @@ from machine import (
 BESIDE_THE_POOL = 256 * MIB
 KEEPER = 'trainer.history["val"][*]'
 
-GENUINE_ONLY = "it has NVIDIA's runtime inside, which accepts only a genuine driver"
-NOT_SIMULATED = {
-    **dict.fromkeys(("cuFFT", "JAX", "CuPy"), GENUINE_ONLY),
-    "Numba": "it asks about its kernels in a way that the simulator does not model",
-}
+NOT_SIMULATED = {"CuPy": "it has NVIDIA's runtime inside, which accepts only a genuine driver"}
 
 
 def surroundings(machine: Machine) -> dict[str, str]:
@@ -91,7 +87,6 @@ def record_torch(runner: Runner, *job: object) -> tuple[Any, Any]:
 
 def torch_job(name: str, package: str, job: list[str], runner: Runner) -> Iterator[Row]:
     require(runner, runner.machine.torch_python(), package)
-    require_hardware(name, runner)
     answer, report = record_torch(runner, *job)
     gpu = only_gpu(report)
     yield is_quiet(name, report, answer.get("note", ""))
