@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
 #include "analyzer/cli/arguments.h"
+#include "analyzer/cli/client_variables.h"
 #include "proto/format.h"
 #include "proto/settings.h"
 
@@ -17,16 +17,6 @@ namespace vramtrace {
 namespace {
 
 constexpr const char* kState = "VRAMTRACE_SIM_STATE";
-
-// Triton looks for the driver on disk. Inductor chooses kernels by timing them, and a real run must
-// not find the simulated winners in its cache.
-void prepare_compilers(Variables& variables) {
-  variables["TRITON_LIBCUDA_PATH"] = installed_file("vramtrace/simulator");
-  if (std::getenv(kInductorCache) != nullptr) return;
-  const char* temporary = std::getenv("TMPDIR");
-  variables[kInductorCache] =
-      fmt::format("{}/torchinductor_simulated_{}", temporary ? temporary : "/tmp", getuid());
-}
 
 }  // namespace
 
@@ -57,7 +47,6 @@ Simulation::Simulation(const SimulateOptions& options) {
   variables_["VRAMTRACE_SIM_CONTEXT_SIZE"] =
       std::to_string(options.context_size ? size_argument("--context-size", *options.context_size)
                                           : type.context_mib << 20);
-  prepare_compilers(variables_);
   variables_["VRAMTRACE_SIM_KERNEL_TIME"] =
       std::to_string(time_argument("--kernel-time", options.kernel_time));
   variables_["LD_AUDIT"] = with_library("LD_AUDIT", "vramtrace/simulator/libvramtrace-audit.so");
@@ -67,6 +56,7 @@ Simulation::Simulation(const SimulateOptions& options) {
   variables_["GLIBC_TUNABLES"] =
       fmt::format("glibc.rtld.optional_static_tls=8192{}{}", tunables != nullptr ? ":" : "",
                   tunables != nullptr ? tunables : "");
+  add_client_variables(variables_);
 
   // Jobs that are given one state directory share the same GPUs.
   const char* shared = std::getenv(kState);

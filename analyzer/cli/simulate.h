@@ -10,8 +10,6 @@
 
 namespace vramtrace {
 
-inline constexpr const char* kInductorCache = "TORCHINDUCTOR_CACHE_DIR";
-
 struct SimulateOptions {
   GpuChoice gpus;  // By default, as many as `memory` lists.
   // These two replace the type's own.

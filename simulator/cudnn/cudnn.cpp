@@ -14,8 +14,10 @@ constexpr int kVersion[] = {9, 99, 0};
 // From cudnnBackendAttributeName_t.
 enum Attribute {
   kHeuristicResults = 202,
+  kConfigurationEngine = 300,
   kEngineWorkspaceSize = 303,
   kEngineSharedMemory = 304,
+  kPlanConfiguration = 401,
   kPlanWorkspaceSize = 402,
   kEngineIndex = 1301,
 };
@@ -140,7 +142,9 @@ int cudnnBackendGetAttribute(Descriptor*, int attribute, int, int64_t room, int6
                          attribute == kEngineWorkspaceSize;
   if (attribute == kEngineSharedMemory && room > 0) put(static_cast<int32_t*>(elements), 0);
   if (is_number && room > 0) put(static_cast<int64_t*>(elements), 0);
-  put(count, is_number || attribute == kHeuristicResults || attribute == kEngineSharedMemory);
+  const bool is_descriptor = attribute == kHeuristicResults || attribute == kConfigurationEngine ||
+                             attribute == kPlanConfiguration;
+  put(count, is_number || is_descriptor || attribute == kEngineSharedMemory);
   return kSuccess;
 }
 

@@ -99,7 +99,7 @@ int with_socket_address(const sockaddr* address, socklen_t size, bool creates, C
   constexpr size_t kPathAt = offsetof(sockaddr_un, sun_path);
   if (!address || size <= kPathAt || address->sa_family != AF_UNIX || local->sun_path[0] == '\0')
     return call(address, size);
-  const Path name = Path().append(local->sun_path, size - kPathAt);
+  const Path name = Path().append(local->sun_path, strnlen(local->sun_path, size - kPathAt));
   const Place place(AT_FDCWD, name.c_str(), !creates);
   if (!place.is_diverted && !(creates && place.is_guarded)) return call(address, size);
   const Path path = creates ? for_creating(place) : place.for_reading();

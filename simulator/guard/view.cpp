@@ -72,8 +72,7 @@ Path path_of_folder(int folder) {
 
 }  // namespace
 
-Path& Path::append(const char* text, size_t most) {
-  const size_t length = strnlen(text, most);
+Path& Path::append(const char* text, size_t length) {
   is_too_long_ |= size_ + length >= sizeof text_;
   if (is_too_long_) return *this;
   std::memcpy(text_ + size_, text, length);

@@ -11,6 +11,7 @@
 #include <climits>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace vramtrace::guard {
 
@@ -22,7 +23,8 @@ class Path {
     append(first).append(second);
   }
 
-  Path& append(const char* text, size_t most = PATH_MAX);
+  Path& append(const char* text, size_t length);
+  Path& append(const char* text) { return append(text, std::strlen(text)); }
   void cut(size_t size) { text_[size_ = size] = '\0'; }
   void drop_last_name();
   size_t size() const { return size_; }

@@ -21,7 +21,9 @@ struct MadeUpJob {
   double in_use(double value) const {
     return std::max(floor_mib, fixed_mib + linear_mib * value + square_mib * value * value);
   }
-  bool fits(double value) const { return in_use(value) * (1 + waste) <= kUsableMib; }
+  // It varies by a tenth from one value to another.
+  double wasted(double value) const { return kUsableMib * waste * (1 + std::sin(value) / 10); }
+  bool fits(double value) const { return in_use(value) + wasted(value) <= kUsableMib; }
 };
 
 uint64_t bytes(double mib) { return static_cast<uint64_t>(mib * (1 << 20)); }
@@ -36,7 +38,7 @@ std::pair<uint32_t, size_t> search(const MadeUpJob& job) {
     trials.push_back({.value = value,
                       .verdict = fits ? Trial::Verdict::kFits : Trial::Verdict::kRanOut,
                       .least_bytes = bytes(in_use),
-                      .wasted_bytes = fits ? 0 : bytes(in_use * job.waste),
+                      .wasted_bytes = fits ? 0 : bytes(job.wasted(*value)),
                       .allocated_bytes = bytes(job.linear_mib * *value)});
     if (fits) best = std::max(best, *value);
     if (trials.size() > 64) break;
@@ -50,12 +52,13 @@ TEST(Search, FindsTheLimitInAFewTrials) {
   for (const double fixed : {800, 20'000, 70'000, 79'000}) {
     for (const double linear : {3, 40, 900, 9'000}) {
       for (const double square : {0.0, 0.01}) {
-        for (const double waste : {0.0, 0.03, 0.2}) {
+        for (const double waste : {0.0, 0.02, 0.1}) {
           const MadeUpJob job = {fixed, linear, square, fixed * 1.05, waste};
           const auto [best, trials] = search(job);
           EXPECT_TRUE(best == 0 || job.fits(best));
           EXPECT_FALSE(job.fits(best + 1)) << fixed << " " << linear << " " << square;
           EXPECT_LE(trials, 16) << fixed << " " << linear << " " << square << " " << waste;
+          printf("%g %g %g %g: %u in %zu\n", fixed, linear, square, waste, best, trials);
           ++jobs;
           long_searches += trials > 8 ? 1 : 0;
         }

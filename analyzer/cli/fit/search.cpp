@@ -38,6 +38,23 @@ double extrapolate(std::span<const Trial* const> fitting, double room) {
   return value_of(top) + 2 * left / (slope + std::sqrt(slope * slope + 4 * bend * left));
 }
 
+// The cache is taken to waste as much as it did at the lowest failure. That varies from one value
+// to the next, so trials that keep falling on one side take ever longer strides.
+double close_in(std::span<const Trial> trials, std::span<const Trial* const> fitting,
+                const Trial& failing, double usable) {
+  const double low = value_of(*fitting[0]);
+  const double high = value_of(failing);
+  const double middle = high > 4 * low ? std::sqrt(low * high) : (low + high) / 2;
+  const double guess = extrapolate(fitting, usable - static_cast<double>(failing.wasted_bytes));
+  const Trial& last = trials.back();
+  const auto other_side = std::find_if(trials.rbegin(), trials.rend(),
+                                       [&](const Trial& one) { return one.fits() != last.fits(); });
+  const auto streak = static_cast<int>(other_side - trials.rbegin());
+  const double stride = streak == 1 ? 1 : std::max(2.0, low / 400) * std::pow(4, streak - 2);
+  if (last.fits()) return guess >= high ? middle : std::max(guess, std::min(middle, low + stride));
+  return guess > high + 1 ? middle : std::min(guess, std::max(middle, high - stride));
+}
+
 }  // namespace
 
 std::optional<uint32_t> next_value(const std::vector<Trial>& trials, uint64_t usable_bytes) {
@@ -67,14 +84,7 @@ std::optional<uint32_t> next_value(const std::vector<Trial>& trials, uint64_t us
     guess =
         std::min(extrapolate(fitting, usable) + (fitting.size() > 1 ? 1 : 0), low * kLongestLeap);
   } else {
-    guess = extrapolate(fitting, usable - static_cast<double>(failing->wasted_bytes));
-    // Once three guesses in a row have fallen on one side, they are no longer believed.
-    const bool is_misled = trials.size() > 3 &&
-                           std::ranges::all_of(std::span(trials).last(3), [&](const Trial& trial) {
-                             return trial.fits() == trials.back().fits();
-                           });
-    if (is_misled || guess > high + 1)
-      guess = high > 4 * low ? std::sqrt(low * high) : (low + high) / 2;
+    guess = close_in(trials, fitting, *failing, usable);
   }
   return static_cast<uint32_t>(std::clamp(guess, low + 1, high - 1));
 }

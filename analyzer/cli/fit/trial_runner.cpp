@@ -126,7 +126,7 @@ Variables TrialRunner::variables_for(const Simulation& simulation, const fs::pat
   variables[trial::kOrders] =
       fmt::format("{} {} {} {}", getpid(), steps_, passes_, (folder / "progress").string());
   // The trials share what they compile.
-  variables[kInductorCache] = path_ / "torchinductor_cache";
+  variables["TORCHINDUCTOR_CACHE_DIR"] = path_ / "torchinductor_cache";
   variables["TRITON_CACHE_DIR"] = path_ / "triton";
   variables["WANDB_MODE"] = "disabled";
   variables["PYTHONUNBUFFERED"] = "1";
