@@ -25,6 +25,8 @@ class Bench:
     def plain(self, *command: object) -> list[str]:
         # Kernels take no time, so every loop is bound by its launches.
         simulator = [self.vramtrace, "simulate", "--gpus", 1, "--kernel-time", "0us", "--"]
+        # Its work on values would slow the bare job, and so flatter the ratios.
+        simulator += ["env", "VRAMTRACE_SIM_NO_VALUES=1"]
         return [str(word) for word in [*(simulator if self.simulate else []), *command]]
 
     def recorded(self, *command: object, flags: Sequence[str] = ("--no-report",)) -> list[str]:

@@ -7,6 +7,7 @@
 
 #include "analyzer/analyses/oom.h"
 #include "analyzer/analyses/steps.h"
+#include "analyzer/blame/places.h"
 #include "analyzer/model/caveats.h"
 
 namespace vramtrace {
@@ -15,6 +16,36 @@ namespace {
 
 // The first step builds the optimizer's state, and the second holds it beside the activations.
 constexpr uint32_t kStepsToSettle = 2;
+
+class LevelReader : public trace::Observer {
+ public:
+  size_t look_ahead(std::span<const Event> events, const Ledger& /*ledger*/) override {
+    return events.size();
+  }
+  void take(const Event& event, const Ledger& ledger) override {
+    if (event.op != Op::kAlloc || event.memory() == Memory::kCache) return;
+    const ledger::Balance& now = ledger.state().devices[event.device].now;
+    uint64_t& level = by_stack[{event.stack, event.device}];
+    level = std::max(level, now.total() - now.idle());
+  }
+  void restore(const Ledger& /*before*/, const Ledger& /*restored*/) override {}
+
+  std::map<std::pair<uint32_t, uint16_t>, uint64_t> by_stack;
+};
+
+// The ids of stacks differ between trials, and their lines do not.
+void read_levels(Trial& trial, const Process& process) {
+  LevelReader reader;
+  process.replay(reader);
+  for (const auto& [key, bytes] : reader.by_stack) {
+    const auto [stack, ordinal] = key;
+    const auto [inner, own] = process.stacks.blame(stack).lines;
+    uint64_t& level =
+        trial.levels[fmt::format("{} {} {} {}", process.gpu(ordinal).index, format_place(inner),
+                                 format_place(own), process.stacks.autograd_node(stack))];
+    level = std::max(level, bytes);
+  }
+}
 
 void measure_trial(Trial& trial) {
   std::map<uint32_t, std::pair<uint64_t, uint64_t>> peak_and_least;
@@ -57,6 +88,7 @@ void judge_trial(Trial& trial) {
                             return has_done_a_step(*one) || one->state().now.pass > 0;
                           });
   trial.verdict = has_worked ? Trial::Verdict::kFits : Trial::Verdict::kNoStep;
+  for (const auto& process : processes) read_levels(trial, *process);
 }
 
 bool is_convolutional_inference(const Trial& trial) {

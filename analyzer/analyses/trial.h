@@ -1,6 +1,7 @@
 // What one trial of `vramtrace fit` has shown.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ struct Trial {
   uint64_t least_bytes = 0;      // The peak, had the cache wasted nothing.
   uint64_t wasted_bytes = 0;     // What the cache could not give back when it ran out.
   uint64_t allocated_bytes = 0;  // In all, on every GPU.
+  // Of a trial that fits, for each line that allocates: the most that its GPU then had in use.
+  std::map<std::string, uint64_t> levels;
 };
 
 // Fills the verdict and the sizes from the job, the progress and the status.

@@ -70,9 +70,9 @@ template <class T, class Handle>
 class Handles {
  public:
   static Handle add(T value) {
-    auto object = std::make_unique<T>(std::move(value));
-    const auto handle = reinterpret_cast<Handle>(object.get());
-    all().emplace(handle, std::move(object));
+    T* object = new T(std::move(value));
+    const auto handle = reinterpret_cast<Handle>(object);
+    all()[handle].reset(object);
     return handle;
   }
   static T* find(Handle handle) {

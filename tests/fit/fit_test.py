@@ -20,6 +20,7 @@ class FitTest(ScratchTest):
         super().setUp()
         (self.here / "tmp").mkdir()
         self.environment["TMPDIR"] = str(self.here / "tmp")
+        self.environment["CUDA_VISIBLE_DEVICES"] = ""  # As on a login node.
         del self.environment["PYTHONPATH"]
 
     def fit(self, gpus, *words, status=0):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from functools import partial
@@ -17,6 +18,7 @@ from machine import (
     Skip,
     Stage,
     mib,
+    only_gpu,
     problems,
     source_of,
     verdict,
@@ -25,6 +27,17 @@ from machine import (
 BYTES_A_SEQUENCE = 350 * MIB  # About what probes/encoder.py takes for each of its batch.
 PROMISE_ERROR = 0.2  # As docs/out-of-memory.md allows.
 NEIGHBOURS_REMAINDER = 64 * MIB
+# One for each compute capability.
+GPU_TYPES = {
+    "sm_70": "v100",
+    "sm_75": "t4",
+    "sm_80": "a100",
+    "sm_86": "a10g",
+    "sm_89": "l40s",
+    "sm_90": "h100",
+    "sm_100": "b200",
+    "sm_120": "rtx5090",
+}
 
 
 def failure_at(report: Any, mark: str) -> Any:
@@ -98,9 +111,31 @@ def remedies(runner: Runner) -> Iterator[Row]:
         )
 
 
+def fit(runner: Runner) -> Iterator[Row]:
+    machine = runner.machine
+    job = [machine.torch_python(), PROBES / "encoder.py"]
+    if machine.gpu_bytes < 10 << 30 or machine.architecture not in GPU_TYPES:
+        raise Skip("needs a GPU of 10 GiB, like one that can be simulated")
+    like_this = ["--gpus", GPU_TYPES[machine.architecture], "--memory", machine.gpu_bytes]
+    output = runner.run(machine.vramtrace, "fit", "--json", *like_this, "--", *job, "{}")
+    answer = json.loads(output[output.index("{") :])
+    # The job fails here if the answer is wrong.
+    (_, real), report = runner.record(*job, answer["value"])
+    for part, simulated, measured in (
+        ("tensors", answer["peak"]["tensor_bytes"], real["most"]),
+        ("the total", answer["peak_bytes"], only_gpu(report)["max_total_bytes"]),
+    ):
+        yield verdict(
+            f"fit: its batch runs, and its figure for {part} is within the margin",
+            measured - simulated <= answer["margin_bytes"],
+            f"batch {answer['value']}: {mib(simulated)} simulated, {mib(measured)} here",
+        )
+
+
 def checks(quick: bool) -> Iterator[Check]:
     failure = partial(Check, stage=Stage.FAILURES, alone=True)
     yield failure("Two processes", two_processes)
     yield failure("A failure at a launch", at_a_launch)
     if not quick:
         yield failure("Remedies", remedies)
+        yield failure("fit", fit)

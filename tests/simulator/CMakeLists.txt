@@ -7,3 +7,6 @@ vramtrace_test(simulator_test
   LIBRARIES cuda_headers sim_machine simulated_cuda_1 simulated_cudart_13 simulated_nvidia-ml_1
             simulated_cupti_13 ${CMAKE_DL_LIBS}
   DEPENDS simulator load_library)
+
+vramtrace_python_tests(today_test.py CLASSES Compilers TorchGpuTypes)
+vramtrace_python_tests(today_test.py CLASSES TodaysLibraries LABELS long)

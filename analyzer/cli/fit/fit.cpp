@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
@@ -118,6 +119,7 @@ int search(const FitOptions& options, const Command& command) {
   FitReport report = describe_machine(options);
   const std::optional<uint32_t> steps = steps_argument(options.steps);
   require_program(command);
+  unsetenv("CUDA_VISIBLE_DEVICES");  // It speaks of this machine's GPUs.
   const Interruptible interruptible;
   TrialRunner runner(steps.value_or(kDefaultSteps), steps.value_or(kDefaultPasses),
                      options.allowed_folders);

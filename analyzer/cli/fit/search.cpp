@@ -12,30 +12,45 @@ constexpr uint32_t kFirstValue = 2;  // Batch normalisation cannot train on one 
 constexpr double kLargestValue = INT32_MAX;
 // A batch is first made in the host's memory, so a wild guess is costly.
 constexpr double kLongestLeap = 1024;
-constexpr double kBlindLeap = 8;
+constexpr double kBlindLeap = 4;
+// The cache's waste blurs the limit by about one part in this many.
+constexpr double kValuesInNoise = 300;
 // Nothing at all changes over this factor, if the value has no effect.
 constexpr double kProofOfNoEffect = 64;
 
 double value_of(const Trial& trial) { return trial.value.value_or(0); }
-double least_of(const Trial& trial) { return static_cast<double>(trial.least_bytes); }
 
-// Where the memory in use reaches `room`, by the largest values that fit. Attention is quadratic in
-// the length, so a third one may bend the line upwards.
-double extrapolate(std::span<const Trial* const> fitting, double room) {
-  const Trial& top = *fitting[0];
-  const double in_proportion = value_of(top) * room / least_of(top);
-  if (fitting.size() == 1) return in_proportion;
+// Where the level at one line reaches `room`, by the largest values that fit. Attention is
+// quadratic in the length, so a third value bends the line upwards.
+double extrapolate_line(std::span<const Trial* const> fitting, const std::string& line,
+                        double room) {
+  std::vector<std::pair<double, double>> points;
+  for (const Trial* trial : fitting) {
+    if (const auto level = trial->levels.find(line); level != trial->levels.end())
+      points.emplace_back(value_of(*trial), level->second);
+  }
   const auto slope_at = [&](size_t at) {
-    return (least_of(*fitting[at]) - least_of(*fitting[at + 1])) /
-           (value_of(*fitting[at]) - value_of(*fitting[at + 1]));
+    return (points[at].second - points[at + 1].second) / (points[at].first - points[at + 1].first);
   };
-  if (slope_at(0) <= 0) return std::max(in_proportion, value_of(top) * kBlindLeap);
-  double bend = 0;
-  if (fitting.size() > 2)
-    bend = std::max(0.0, (slope_at(0) - slope_at(1)) / (value_of(top) - value_of(*fitting[2])));
-  const double slope = slope_at(0) + bend * (value_of(top) - value_of(*fitting[1]));
-  const double left = std::max(0.0, room - least_of(top));
-  return value_of(top) + 2 * left / (slope + std::sqrt(slope * slope + 4 * bend * left));
+  if (points.size() < 2 || slope_at(0) <= 0) return HUGE_VAL;
+  const auto [value, level] = points[0];
+  const double bend = points.size() > 2
+                          ? std::max(0.0, (slope_at(0) - slope_at(1)) / (value - points[2].first))
+                          : 0;
+  const double slope = slope_at(0) + bend * (value - points[1].first);
+  const double left = std::max(0.0, room - level);
+  return value + 2 * left / (slope + std::sqrt(slope * slope + 4 * bend * left));
+}
+
+// The peak itself is no guide: a small batch has it in the optimizer, where the batch hardly
+// counts.
+double extrapolate(std::span<const Trial* const> fitting, double room) {
+  double limit = HUGE_VAL;
+  for (const auto& [line, level] : fitting[0]->levels)
+    limit = std::min(limit, extrapolate_line(fitting, line, room));
+  if (limit != HUGE_VAL) return limit;
+  const double in_proportion = room / static_cast<double>(fitting[0]->least_bytes);
+  return value_of(*fitting[0]) * std::max(in_proportion, kBlindLeap);
 }
 
 // The cache is taken to waste as much as it did at the lowest failure. That varies from one value
@@ -46,13 +61,14 @@ double close_in(std::span<const Trial> trials, std::span<const Trial* const> fit
   const double high = value_of(failing);
   const double middle = high > 4 * low ? std::sqrt(low * high) : (low + high) / 2;
   const double guess = extrapolate(fitting, usable - static_cast<double>(failing.wasted_bytes));
-  const Trial& last = trials.back();
+  const bool has_fitted = trials.back().fits();
   const auto other_side = std::find_if(trials.rbegin(), trials.rend(),
-                                       [&](const Trial& one) { return one.fits() != last.fits(); });
+                                       [&](const Trial& one) { return one.fits() != has_fitted; });
   const auto streak = static_cast<int>(other_side - trials.rbegin());
-  const double stride = streak == 1 ? 1 : std::max(2.0, low / 400) * std::pow(4, streak - 2);
-  if (last.fits()) return guess >= high ? middle : std::max(guess, std::min(middle, low + stride));
-  return guess > high + 1 ? middle : std::min(guess, std::max(middle, high - stride));
+  if (guess >= high || (!has_fitted && streak > 1 && high > 4 * low)) return middle;
+  const double stride = std::max(1.0, low / kValuesInNoise) * std::pow(3, streak - 2);
+  if (has_fitted) return std::max(guess, std::min(middle, low + stride));
+  return std::min(guess, std::max(middle, high - stride));
 }
 
 }  // namespace

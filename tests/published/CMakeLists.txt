@@ -1,0 +1,2 @@
+vramtrace_python_tests(published_test.py CLASSES TorchPublishedFigures)
+vramtrace_python_tests(published_test.py CLASSES PublishedCompiledFigures PublishedModelFigures LABELS long)
