@@ -120,6 +120,9 @@ std::vector<std::string> doubts_about(const Trial& trial) {
   const trial::Progress& progress = trial.progress;
   if (progress.state == trial::Progress::State::kGaveUp) {
     add("the trial was stopped before it had made its steps, after very many calls of its model");
+  } else if (!trial.status && progress.steps == 0) {
+    add("the job marked no step, so it was stopped in a loop whose peak had stayed level. If that "
+        "loop only prepares for the real work, the answer is wrong");
   } else if (!trial.status && progress.last_growing_step > kStepsToSettle &&
              progress.last_growing_step * 2 > progress.steps) {
     add(

@@ -75,6 +75,13 @@ CUresult find_function(Handle* out, void* handle, const char* name) {
   });
 }
 
+// CUB wants one of the architectures that the program was built for. Builds have the first of each
+// generation, and 7.5, which is the oldest that CUDA 13 knows.
+int architecture() {
+  const auto capability = static_cast<int>(settings().capability);
+  return capability == 75 ? capability : capability / 10 * 10;
+}
+
 int limit(CUdevice_attribute attribute) { return device_attribute(devices()[0], attribute); }
 
 int function_attribute(CUfunction_attribute attribute) {
@@ -87,7 +94,7 @@ int function_attribute(CUfunction_attribute attribute) {
       return 32;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION:
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
-      return 10 * limit(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+      return architecture();
     default:
       return 0;
   }

@@ -21,7 +21,6 @@ class FitTest(ScratchTest):
         (self.here / "tmp").mkdir()
         self.environment["TMPDIR"] = str(self.here / "tmp")
         self.environment["CUDA_VISIBLE_DEVICES"] = ""  # As on a login node.
-        del self.environment["PYTHONPATH"]
 
     def fit(self, gpus, *words, status=0):
         result = self.command(VRAMTRACE, "fit", "--gpus", gpus, *words, status=status)
@@ -61,6 +60,13 @@ class FitWithoutSteps(FitTest):
         result = self.fit("t4", "--", "echo", "size={}", status=2)
         self.assertIn("made no step", result.stdout)
         self.assertIn("size=2", result.stderr)
+
+    def test_a_missing_command_is_another_failure(self):
+        self.assertIn("not found", self.fit("t4", "--", "no-such-program", status=2).stderr)
+
+    def test_a_child_from_before_is_left_alone(self):
+        script = f"exec {VRAMTRACE} fit --gpus t4 -- true > >(cat)"
+        self.assertIn("made no step", self.command("bash", "-c", script, status=2).stdout)
 
     def test_an_interruption_leaves_nothing(self):
         job = ["sh", "-c", "setsid sleep 600 & sleep 601"]

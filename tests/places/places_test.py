@@ -36,7 +36,8 @@ class InstalledTest(ScratchTest):
 
     def record(self, trace, *words, options=(), status=0):
         run = [VRAMTRACE, "run", "--simulate", "1", "-o", trace, *options, "--", TORCH_PYTHON]
-        return self.command(*run, *words, status=status, PYTHONPATH=str(self.packages)).stderr
+        path = f"{self.packages}:{self.environment['PYTHONPATH']}"
+        return self.command(*run, *words, status=status, PYTHONPATH=path).stderr
 
     def text(self, *words):
         return self.command(VRAMTRACE, *words).stdout

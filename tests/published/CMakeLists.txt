@@ -1,2 +1,3 @@
-vramtrace_python_tests(published_test.py CLASSES TorchPublishedFigures)
-vramtrace_python_tests(published_test.py CLASSES PublishedCompiledFigures PublishedModelFigures LABELS long)
+vramtrace_python_tests(published_test.py CLASSES PublishedFigures)
+vramtrace_python_tests(published_test.py CLASSES PublishedCompiledFigures PublishedModelFigures
+                       LABELS long)

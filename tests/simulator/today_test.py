@@ -13,6 +13,7 @@ parts = [torch.randn(8, 16, 2048, 64, device="cuda").bfloat16().requires_grad_()
 before = torch.cuda.memory_allocated()
 mixed = torch.nn.functional.scaled_dot_product_attention(*parts, is_causal=True)
 mixed.sum().backward()
+torch.rand(10**5, device="cuda").sort()
 print(torch.cuda.device_count(), gpu.major, gpu.minor, gpu.multi_processor_count,
       gpu.total_memory >> 20, type(mixed.grad_fn).__name__,
       (torch.cuda.max_memory_allocated() - before) >> 30)
@@ -22,7 +23,7 @@ print(torch.cuda.device_count(), gpu.major, gpu.minor, gpu.multi_processor_count
 class Simulated(ScratchTest):
     def simulate(self, gpus, *words):
         variables = {"TMPDIR": str(self.here), "HOME": str(self.here), "HF_HUB_OFFLINE": "1"}
-        variables |= {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONPATH": ""}
+        variables["HF_HUB_DISABLE_TELEMETRY"] = "1"
         return self.command(VRAMTRACE, "simulate", "--gpus", gpus, "--", *words, **variables).stdout
 
 

@@ -162,6 +162,8 @@ int search(const FitOptions& options, const Command& command) {
 int fit_command(const FitOptions& options, const Command& command) {
   try {
     return search(options, command);
+  } catch (const LaunchError& error) {
+    throw std::runtime_error(error.what());  // Its status is not passed on.
   } catch (const Interruption& interruption) {
     std::fputs("\n", stderr);
     std::raise(interruption.signal);

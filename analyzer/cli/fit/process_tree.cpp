@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -30,7 +31,7 @@ sigset_t awaited_signals() {
   return signals;
 }
 
-std::vector<pid_t> own_children() {
+std::vector<pid_t> children_other_than(const std::vector<pid_t>& others) {
   std::vector<pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
@@ -40,7 +41,8 @@ std::vector<pid_t> own_children() {
     char state = 0;
     pid_t parent = 0;
     std::istringstream(line.substr(line.rfind(')') + 1)) >> state >> parent;
-    if (parent == getpid()) children.push_back(static_cast<pid_t>(*pid));
+    if (parent == getpid() && std::ranges::count(others, *pid) == 0)
+      children.push_back(static_cast<pid_t>(*pid));
   }
   return children;
 }
@@ -56,7 +58,8 @@ Interruptible::Interruptible() {
 Interruptible::~Interruptible() { sigprocmask(SIG_SETMASK, &before_, nullptr); }
 
 ProcessTree::ProcessTree(const Command& command, const Variables& variables, const std::string& log,
-                         const std::function<void()>& prepare) {
+                         const std::function<void()>& prepare)
+    : strangers_(children_other_than({})) {
   // So that whatever loses its parent becomes a child of this process.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   root_ = fork();
@@ -79,7 +82,7 @@ ProcessTree::ProcessTree(const Command& command, const Variables& variables, con
 // end. The pause lets Python's and PyTorch's helpers see their parent go, and free its shared
 // memory.
 ProcessTree::~ProcessTree() {
-  for (std::vector<pid_t> children; !(children = own_children()).empty();) {
+  for (std::vector<pid_t> children; !(children = children_other_than(strangers_)).empty();) {
     for (const pid_t child : children) kill(child, SIGKILL);
     for (const pid_t child : children) waitpid(child, nullptr, 0);
     std::this_thread::sleep_for(std::chrono::milliseconds(50));

@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "analyzer/cli/launch/launch.h"
 
@@ -43,6 +44,7 @@ class ProcessTree {
   std::optional<int> wait(std::chrono::milliseconds patience);
 
  private:
+  std::vector<pid_t> strangers_;  // Children from before, such as the tee of a shell's >(tee).
   pid_t root_;
 };
 

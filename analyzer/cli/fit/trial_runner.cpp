@@ -26,6 +26,7 @@ constexpr size_t kMostOutputLines = 200;
 // Simulated ranks need not wait for each other, so one may be many steps behind.
 constexpr Clock::duration kPatienceForOtherRanks = 15s;
 constexpr Clock::duration kLookAtLoopEvery = 10s;
+constexpr int kLooksAtPyTorch = 6;
 
 std::vector<std::string> last_lines(const fs::path& log) {
   std::deque<std::string> lines;
@@ -78,22 +79,26 @@ class Watch {
     return ranks_;
   }
 
-  // A job that is not PyTorch's marks no steps. It has shown enough once it is in a loop, and its
-  // peak has stayed where it was at the last look.
+  // A job that is not PyTorch's marks no steps. It has shown enough once it is in a loop with a
+  // level peak. PyTorch's may only be preparing, and is given longer.
   bool has_level_loop() try {
     if (Clock::now() - last_change_ < kLookAtLoopEvery) return false;
     last_change_ = Clock::now();
     uint64_t peak = 0;
     uint64_t calls = 0;
     bool has_loop = false;
+    int looks_needed = 1;
     const Job job = read_so_far();
     for (const auto& process : job.processes) {
       for (const GpuUse& use : process->gpus) peak += use.highest.bytes;
       calls += process->state().now.call_count;
+      if (process->uses_pytorch()) looks_needed = kLooksAtPyTorch;
       has_loop |= has_done_a_step(*process);
     }
     const bool is_at_work = std::exchange(calls_, calls) != calls;
-    return std::exchange(peak_, peak) == peak && has_loop && is_at_work;
+    const bool is_level = std::exchange(peak_, peak) == peak && has_loop && is_at_work;
+    level_looks_ = is_level ? level_looks_ + 1 : 0;
+    return level_looks_ >= looks_needed;
   } catch (const std::runtime_error&) {
     return false;  // A process is only now making its files.
   }
@@ -105,6 +110,7 @@ class Watch {
   size_t ranks_ = 0;
   uint64_t peak_ = 0;
   uint64_t calls_ = 0;
+  int level_looks_ = 0;
 };
 
 }  // namespace
