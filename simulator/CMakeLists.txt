@@ -82,7 +82,7 @@ add_library(sim_driver OBJECT
   driver/external_memory.cpp driver/graphs.cpp driver/green_contexts.cpp driver/ipc.cpp
   driver/kernels.cpp driver/memory.cpp driver/multicast.cpp driver/pools.cpp
   driver/sparse_arrays.cpp driver/streams.cpp driver/virtual_memory.cpp
-  pytorch/elementwise.cpp pytorch/observer.cpp pytorch/operands.cpp pytorch/python.cpp
+  pytorch/elementwise.cpp pytorch/moving.cpp pytorch/observer.cpp pytorch/operands.cpp pytorch/python.cpp
   pytorch/rules.cpp pytorch/sizes.cpp)
 generate_exports(sim_driver_exports OBJECTS sim_driver LIST driver/exports.txt ERROR 801
                  HEADERS ${nvidia}/cudaTypedefs.h)

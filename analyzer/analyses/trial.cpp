@@ -123,6 +123,11 @@ std::vector<std::string> doubts_about(const Trial& trial) {
   } else if (!trial.status && progress.steps == 0) {
     add("the job marked no step, so it was stopped in a loop whose peak had stayed level. If that "
         "loop only prepares for the real work, the answer is wrong");
+  } else if (!trial.status && progress.backward_passes == 0 && progress.last_growing_step == 0) {
+    add(fmt::format(
+        "the job was stopped after {} calls of its models, with no training. If it goes "
+        "on to train or to decode, raise --steps",
+        progress.steps));
   } else if (!trial.status && progress.last_growing_step > kStepsToSettle &&
              progress.last_growing_step * 2 > progress.steps) {
     add(

@@ -12,7 +12,7 @@
 namespace vramtrace {
 
 struct Trial {
-  enum class Verdict { kFits, kRanOut, kFailed, kNoStep };
+  enum class Verdict { kFits, kRanOut, kFailed, kNoStep, kShrank };
 
   bool fits() const { return verdict == Verdict::kFits; }
 

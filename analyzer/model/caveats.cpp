@@ -85,6 +85,23 @@ std::vector<std::string> made_up_value_warnings(const Process& process) {
         "ones may select more",
         caveat_lines(process, stacks)));
   }
+  const std::vector<uint32_t> reads = stacks_with(process, Caveat::kMadeUpRead);
+  if (const auto steps = stacks_with(process, Caveat::kWeightsIdle);
+      !steps.empty() && !process.records->caveats.contains(Caveat::kWeightsTrained)) {
+    warnings.push_back(fmt::format(
+        "many of the optimizers' weights never had a gradient by the step at {}, so the peak lacks "
+        "what training them takes. {}",
+        caveat_lines(process, steps),
+        reads.empty() ? "Their turn may come later"
+                      : "Their turn may come later, or a made-up value may have skipped them: " +
+                            caveat_lines(process, reads)));
+  }
+  if (process.has_failed() && process.state().failures.empty() && !reads.empty()) {
+    warnings.push_back(
+        "the job may have failed on a value that the simulator made up. It read "
+        "such values at " +
+        caveat_lines(process, {reads.rbegin(), reads.rend()}));
+  }
   if (auto warning = idle_optimizer_warning(process)) warnings.push_back(std::move(*warning));
   return warnings;
 }

@@ -32,6 +32,15 @@ const Trial& FitReport::shown() const {
   return unlimited ? *unlimited : *next();
 }
 
+bool FitReport::is_cache_unbounded() const {
+  return unlimited && unlimited->peak_bytes > unlimited->least_bytes / 4 * 5;
+}
+
+uint64_t FitReport::peak_bytes() const {
+  return is_cache_unbounded() ? std::max(unlimited->least_bytes, next()->peak_bytes)
+                              : shown().peak_bytes;
+}
+
 std::string describe_broken(const Trial& trial) {
   const std::string job = trial.value ? fmt::format("at {}, the job", *trial.value) : "the job";
   const int status = trial.status.value_or(0);
@@ -40,6 +49,8 @@ std::string describe_broken(const Trial& trial) {
                       ? " made no step: it called no model, no backward() and no loop on a GPU"
                       : " made no step: it never used a GPU");
   }
+  if (trial.verdict == Trial::Verdict::kShrank)
+    return job + " used far less memory than at a smaller value, so no search can be trusted";
   if (status == 0) return job + " could not be recorded to its end";
   return fmt::format("{} failed with status {}, and not for lack of GPU memory{}", job, status,
                      status == 128 + 9 ? ". It was killed, as when the host runs out of RAM" : "");

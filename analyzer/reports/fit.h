@@ -18,6 +18,9 @@ struct FitReport {
   const Trial* broken() const;
   // Whose peak the answer gives: the best, or else `unlimited`, or else the next.
   const Trial& shown() const;
+  // With no limit a cache may grow without end. The job needs only what it had in use then.
+  bool is_cache_unbounded() const;
+  uint64_t peak_bytes() const;
 
   std::string gpus;  // "one H100"
   uint64_t capacity_bytes = 0;

@@ -23,6 +23,8 @@ using vramtrace::trial::Progress;
 // Beyond any accumulation of gradients, and beyond most generated sequences.
 constexpr uint32_t kMostBackwardPassesInAStep = 512;
 constexpr uint32_t kMostPassesInAStep = 20'000;
+// After this, as many passes as steps are enough.
+constexpr uint64_t kTimeForFurtherPasses = 15 * kSecond;
 
 // What the ledger says now.
 struct Standing {
@@ -102,32 +104,29 @@ class Trial {
     return standing;
   }
 
-  void note_peak(const Standing& standing) {
-    if (standing.peak_bytes <= peak_bytes_ + peak_bytes_ / 100) return;
-    peak_bytes_ = standing.peak_bytes;
-    progress_.last_growing_step = progress_.steps;
-  }
-
   void count_step(const Standing& standing, uint32_t steps) {
-    if (steps <= progress_.steps) progress_.last_growing_step = 0;  // Those were passes.
     progress_.steps = steps;
     last_step_ = standing.now;
-    note_peak(standing);
+    if (standing.peak_bytes > peak_bytes_ + peak_bytes_ / 100) {
+      peak_bytes_ = standing.peak_bytes;
+      progress_.last_growing_step = steps;
+    }
     if (steps >= steps_) progress_.state = Progress::State::kDone;
   }
 
-  // A job that only calls its models has a step in each pass. While each pass begins with more than
-  // the last, as when text is generated, the worst is yet to come. A fall ends such a request.
+  // A job that only calls its models has a step in each pass. While a pass begins with more than
+  // any before it, as when text is generated, the worst is yet to come: it gets as many again.
   void count_pass(const Standing& standing) {
-    note_peak(standing);
+    const ledger::Moment& now = standing.now;
+    if (progress_.steps == 0) first_pass_ns_ = now.time_ns;
     // The second pass begins with the first one's results.
-    level_passes_ += standing.live_bytes <= live_bytes_ || standing.now.pass == 2 ? 1 : 0;
-    falls_ += standing.live_bytes < live_bytes_ ? 1 : 0;
-    live_bytes_ = standing.live_bytes;
-    if (level_passes_ >= std::max(passes_, 2U) || falls_ >= std::max(steps_, 2U)) {
+    if (standing.live_bytes > live_bytes_ && now.pass > 2) last_rising_pass_ = now.pass;
+    live_bytes_ = std::max(live_bytes_, standing.live_bytes);
+    const bool is_slow = now.time_ns - first_pass_ns_ > kTimeForFurtherPasses;
+    if (now.pass > std::max({is_slow ? steps_ : passes_, 2 * last_rising_pass_, 2U})) {
       progress_.state = Progress::State::kDone;
     } else {
-      progress_.steps = standing.now.pass;
+      progress_.steps = now.pass;
     }
   }
 
@@ -149,8 +148,8 @@ class Trial {
   Progress progress_;
   ledger::Moment last_step_;
   uint32_t optimizer_steps_ = 0;
-  uint32_t level_passes_ = 0;
-  uint32_t falls_ = 0;
+  uint32_t last_rising_pass_ = 0;
+  uint64_t first_pass_ns_ = 0;
   uint64_t live_bytes_ = 0;
   uint64_t peak_bytes_ = 0;
 };

@@ -90,9 +90,11 @@ extern "C" char* la_objsearch(const char* name, uintptr_t*, unsigned) {
   // A library that a trial of `vramtrace fit` has compiled lies in the guard's tree.
   static char written[PATH_MAX];
   const char* guard = std::getenv(vramtrace::trial::kGuardFolder);
-  const bool is_written = guard && name[0] == '/' &&
-                          std::snprintf(written, PATH_MAX, "%s%s%s", guard,
-                                        vramtrace::trial::kWrittenFiles, name) < PATH_MAX &&
+  char folder[PATH_MAX] = "";
+  if (!guard || !std::strchr(name, '/') || (name[0] != '/' && !getcwd(folder, sizeof folder)))
+    return const_cast<char*>(name);
+  const bool is_written = std::snprintf(written, PATH_MAX, "%s%s%s/%s", guard,
+                                        vramtrace::trial::kWrittenFiles, folder, name) < PATH_MAX &&
                           access(written, F_OK) == 0;
   return is_written ? written : const_cast<char*>(name);
 }

@@ -9,7 +9,7 @@ namespace vramtrace::simulator {
 namespace {
 
 // Loading a model is many small copies, and nothing overwrites them.
-constexpr uint64_t kMostRememberedBytes = 64 * kMiB;
+constexpr uint64_t kMostRememberedBytes = 128 * kMiB;
 
 struct Known {
   Known part(size_t offset, size_t length) const {
@@ -120,7 +120,7 @@ std::optional<Contents> recall_contents(CUdeviceptr base, size_t bytes) {
   }
   if (covered < bytes) return std::nullopt;
   if (parts.size() == 1) return std::move(parts[0].second.contents);
-  if (bytes > kLargestMovedPayload) return std::nullopt;
+  if (bytes > kLargestKnown) return std::nullopt;
   Contents all = {std::string(bytes, '\0'), certainty};
   for (const auto& [offset, known] : parts) known.write(all.pattern.data() + offset);
   return all;

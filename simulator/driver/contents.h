@@ -9,6 +9,9 @@
 
 namespace vramtrace::simulator {
 
+// The most that is remembered of one tensor whose elements differ.
+constexpr size_t kLargestKnown = 8 << 20;
+
 // A result is as uncertain as the least certain of its inputs.
 enum class Certainty {
   kKnown,        // A GPU would have the same.

@@ -54,7 +54,7 @@ bool copy_file(const char* from, const Path& to, const struct stat& status) {
   ssize_t sent = in < 0 || out < 0 ? -1 : 1;
   while (sent > 0) sent = sendfile(out, in, nullptr, 1 << 30);
   const timespec times[] = {status.st_atim, status.st_mtim};
-  futimens(out, times);
+  syscall(SYS_utimensat, out, nullptr, times, 0);
   close(in);
   close(out);
   if (sent == 0) syscall(SYS_linkat, AT_FDCWD, partial.c_str(), AT_FDCWD, to.c_str(), 0);

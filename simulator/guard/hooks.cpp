@@ -8,6 +8,8 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -112,6 +114,47 @@ int with_socket_address(const sockaddr* address, socklen_t size, bool creates, C
   const int result = call(reinterpret_cast<const sockaddr*>(&diverted), sizeof diverted);
   if (file >= 0) close(static_cast<int>(file));
   return result;
+}
+
+// A server tells its clients the address that getsockname gives, so that must be the one it chose.
+struct BoundSocket {
+  ino_t inode;
+  socklen_t size;
+  sockaddr_un address;
+};
+BoundSocket bound_sockets[64];
+std::atomic<size_t> bound_count;
+
+ino_t inode_of(int socket) {
+  struct stat status = {};
+  syscall(SYS_fstat, socket, &status);
+  return status.st_ino;
+}
+
+// A descriptor that was opened for reading is the real file's, and could change its mode or times.
+template <class Call>
+int on_own_copy(int file, Call call) {
+  const Place place(file, "", false);
+  if (!place.is_guarded || place.real_mode == 0) return call(file);
+  const Path copy = for_changing(place);
+  const auto own = static_cast<int>(syscall(SYS_openat, AT_FDCWD, copy.c_str(), O_CLOEXEC));
+  if (own < 0) return -1;
+  const int result = call(own);
+  close(own);
+  return result;
+}
+
+// libc's own search of PATH would miss a program that the trial has written.
+Path program_in_view(Name name) {
+  if (std::strchr(name, '/')) return Place(AT_FDCWD, name, true).for_reading();
+  for (Name folder = std::getenv("PATH"); folder && *folder != '\0';) {
+    const size_t length = std::strcspn(folder, ":");
+    const Path candidate = Path().append(folder, length).append("/").append(name);
+    const Place place(AT_FDCWD, candidate.c_str(), true);
+    if (S_ISREG(place.mode()) && (place.mode() & S_IXUSR)) return place.for_reading();
+    folder += length + (folder[length] == ':' ? 1 : 0);
+  }
+  return Path(name);
 }
 
 // See trial::kRenamePermit.
@@ -260,6 +303,21 @@ HOOK(int, symlinkat, Name target, int folder, Name path) {
   return REAL(symlinkat)(target, folder, Argument(for_creating, {folder, path, false}));
 }
 
+#define ON_DESCRIPTOR(name)                                                         \
+  HOOK(int, name, int file, Word a, Word b, Word c, Word d) {                       \
+    return on_own_copy(file, [=](int own) { return REAL(name)(own, a, b, c, d); }); \
+  }
+ON_DESCRIPTOR(fchmod)
+ON_DESCRIPTOR(fchown)
+ON_DESCRIPTOR(futimens)
+ON_DESCRIPTOR(futimes)
+ON_DESCRIPTOR(fsetxattr)
+ON_DESCRIPTOR(fremovexattr)
+
+HOOK(int, execvp, Name name, Word arguments) {
+  return REAL(execvp)(program_in_view(name).c_str(), arguments);
+}
+
 HOOK(DIR*, opendir, Name path) {
   DIR* stream = REAL(opendir)(Argument(for_reading, {AT_FDCWD, path, true}));
   begin_listing(stream);
@@ -300,8 +358,22 @@ HOOK(char*, canonicalize_file_name, Name path) { return hook_realpath(path, null
 
 HOOK(int, bind, int socket, const sockaddr* address, socklen_t size) {
   return with_socket_address(address, size, true, [=](const sockaddr* own, socklen_t own_size) {
+    if (own != address && size <= sizeof(sockaddr_un)) {
+      BoundSocket& bound = bound_sockets[bound_count++ % std::size(bound_sockets)];
+      bound = {inode_of(socket), size};
+      std::memcpy(&bound.address, address, size);
+    }
     return REAL(bind)(socket, own, own_size);
   });
+}
+HOOK(int, getsockname, int socket, sockaddr* address, socklen_t* size) {
+  const ino_t inode = bound_count > 0 ? inode_of(socket) : 0;
+  const BoundSocket* bound = std::ranges::find(bound_sockets, inode, &BoundSocket::inode);
+  if (inode == 0 || bound == std::end(bound_sockets))
+    return REAL(getsockname)(socket, address, size);
+  std::memcpy(address, &bound->address, std::min<size_t>(*size, sizeof bound->address));
+  *size = bound->size;
+  return 0;
 }
 HOOK(int, connect, int socket, const sockaddr* address, socklen_t size) {
   return with_socket_address(address, size, false, [=](const sockaddr* own, socklen_t own_size) {

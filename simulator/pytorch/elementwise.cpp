@@ -84,6 +84,18 @@ Result clamped(Operands in, const Operand& out) {
                    [](const Numbers& x) { return std::min(std::max(x[0], x[1]), x[2]); });
 }
 
+// The name of the rounding is not read, so negative numbers are left out: both kinds agree on the
+// rest.
+Result quotient(const Operands& in, const Operand& out) {
+  Result result = broadcast(in, 2, out, [](const Numbers& x) { return x[0] / x[1]; });
+  if (!result || in.size() < 3 || in[2].kind != Operand::Kind::kOther) return result;
+  for (Number& number : result->numbers) {
+    if (number < 0) return std::nullopt;
+    number = std::floor(number);
+  }
+  return result;
+}
+
 Result is_in(const Operands& in, const Operand& /*out*/) {
   const bool inverts = in.at(3).elements.value_or(Elements{{0}})[0] != 0;
   const Certainty certainty = std::max(in[0].certainty(), in[1].certainty());
@@ -102,21 +114,28 @@ Result is_in(const Operands& in, const Operand& /*out*/) {
 #define FORMULA(expression) [](const Numbers& x) -> Number { return expression; }
 
 Rules elementwise_rules() {
-  const Rule quotient = each(2, FORMULA(x[0] / x[1]));
   return {
       {"fill", copy_of},
       {"copy", copy_of},
       {"add", each(3, FORMULA(x[0] + x[1] * x[2]))},
       {"sub", each(3, FORMULA(x[0] - x[1] * x[2]))},
       {"mul", absorbed_by(0, FORMULA(x[0] * x[1]))},
-      {"div",
-       [=](const Operands& in, const Operand& out) {
-         const bool rounds = in.size() > 2 && in[2].kind == Operand::Kind::kOther;
-         return rounds ? std::nullopt : quotient(in, out);
-       }},
+      {"div", quotient},
       {"floor_divide", each(2, FORMULA(std::floor(x[0] / x[1])))},
       {"remainder", each(2, FORMULA(x[0] - x[1] * std::floor(x[0] / x[1])))},
       {"reciprocal", each(1, FORMULA(1 / x[0]))},
+      {"fmod", each(2, FORMULA(std::fmod(x[0], x[1])))},
+      {"pow", each(2, FORMULA(std::pow(x[0], x[1])))},
+      {"sqrt", each(1, FORMULA(std::sqrt(x[0])))},
+      {"sign", each(1, FORMULA((x[0] > 0) - (x[0] < 0)))},
+      {"trunc", each(1, FORMULA(std::trunc(x[0])))},
+      {"round",
+       [](const Operands& in, const Operand& out) {
+         const bool has_decimals = in.size() > 1 && !in[1].is_tensor();
+         return has_decimals ? std::nullopt : broadcast(in, 1, out, FORMULA(std::rint(x[0])));
+       }},
+      {"__lshift__", each(2, FORMULA(x[0] * std::exp2(x[1])))},
+      {"__rshift__", each(2, FORMULA(std::floor(x[0] / std::exp2(x[1]))))},
       {"neg", each(1, FORMULA(-x[0]))},
       {"abs", each(1, FORMULA(std::fabs(x[0])))},
       {"ceil", each(1, FORMULA(std::ceil(x[0])))},

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <memory>
 
@@ -125,7 +126,7 @@ void begin_read(Frame& frame, const Operand& source) {
     frame.flag = flag_that_passes_check();
     if (frame.flag) return;
   }
-  if (!torch.has_stepped && source.count() == 1) tell(Caveat::kMadeUpRead);
+  if (!torch.has_stepped) tell(Caveat::kMadeUpRead);
   if (!is_any_of(source.dtype.name, {"int32", "int64"}) || asked == "is_nonzero") return;
   tell(Caveat::kIntegerRead);
   const std::vector<Number> numbers = source.elements.value_or(Elements{{0}}).numbers;
@@ -196,7 +197,7 @@ void prepare(Frame& frame, const RecordFunction& call) {
   };
   if ((!frame.rule && !is_scalar_read) || std::ranges::none_of(frame.in, is_on_device)) return;
   // These overwrite their first argument without looking at it.
-  const bool skips_first = is_any_of(frame.name, {"copy", "fill", "random"});
+  const bool skips_first = is_any_of(frame.name, {"copy", "fill", "random", "uniform"});
   for (Operand& operand : std::span(frame.in).subspan(skips_first ? 1 : 0)) {
     if (!frame.is_stale) operand.recall();
   }
@@ -244,6 +245,13 @@ Result result_of(const Frame& frame, const Rule& rule, const Operand& out) try {
   return std::nullopt;
 }
 
+// The driver remembers less of a copy from the host than a rule can.
+bool is_copy_by_driver(const Frame& frame) {
+  return frame.name == "copy" && !frame.has_launched &&
+         (frame.in.at(1).kind != Operand::Kind::kHostTensor ||
+          frame.in[1].span <= kLargestMovedPayload);
+}
+
 void end_operator(const RecordFunction& call, ObserverContext* context) {
   if (!context) {
     if (torch.inputs_at == 0 && std::strncmp(torch.name(&call), "aten::", 6) == 0)
@@ -259,17 +267,33 @@ void end_operator(const RecordFunction& call, ObserverContext* context) {
     return;
   const Operands out = outputs_of(call);
   if (is_after_read) follow_made_up_integers(frame, out);
-  // A copy that launched nothing has been made by the driver.
-  const bool has_rule = frame.rule && !out.empty() && (frame.name != "copy" || frame.has_launched);
+  const bool has_rule = frame.rule && !out.empty() && !is_copy_by_driver(frame);
   const Result result = has_rule ? result_of(frame, *frame.rule, out[0]) : std::nullopt;
   if (frame.has_launched || is_new) forget_all(std::span(out).subspan(result ? 1 : 0));
   if (result) out[0].store(result);
-  if (result && frame.name == "aminmax")
-    out.back().store(result_of(frame, rules().at("amax"), out.back()));
+  if (has_rule && out.size() == 2) {
+    const auto second = rules().find(std::string(frame.name) + ".1");
+    const Result other =
+        second != rules().end() ? result_of(frame, second->second, out[1]) : Result();
+    if (other) out[1].store(other);
+  }
   // The operators on lists of tensors return nothing.
   if (frame.has_launched && out.empty()) {
     for (const Operand& operand : frame.in) forget_all(operand.items);
   }
+}
+
+// Each look searches the whole heap. Most jobs need only one.
+void look_for_idle_weights() {
+  constexpr uint64_t kStepsWithALook = 32;
+  static std::atomic<uint64_t> steps;
+  static std::atomic<bool> are_all_trained;
+  const uint64_t step = ++steps;
+  if (are_all_trained || !torch.tell_recorder ||
+      (step > kStepsWithALook && !std::has_single_bit(step)))
+    return;
+  are_all_trained = !has_idle_weights();
+  tell(are_all_trained ? Caveat::kWeightsTrained : Caveat::kWeightsIdle);
 }
 
 std::unique_ptr<ObserverContext> begin_scope(const RecordFunction&) { return nullptr; }
@@ -277,6 +301,7 @@ std::unique_ptr<ObserverContext> begin_scope(const RecordFunction&) { return nul
 void end_scope(const RecordFunction& call, ObserverContext*) {
   if (!std::string_view(torch.name(&call)).starts_with("Optimizer.step#")) return;
   torch.has_optimizer = torch.has_stepped = true;
+  look_for_idle_weights();
   tell(Caveat::kOptimizerStep);
 }
 

@@ -155,7 +155,7 @@ bool Operand::is_same_view(const Operand& other) const {
 }
 
 bool Operand::is_computable() const {
-  return count() <= (dtype.is_float ? kMostFloats : kMostElements) && span <= kLargestMovedPayload;
+  return count() <= (dtype.is_float ? kMostFloats : kMostElements) && span <= kLargestKnown;
 }
 
 void Operand::recall() {

@@ -16,7 +16,7 @@ namespace vramtrace::simulator::pytorch {
 using Number = long double;
 
 // Larger tensors are computed only if all their elements are equal.
-constexpr size_t kMostElements = kLargestMovedPayload / sizeof(int64_t);
+constexpr size_t kMostElements = kLargestKnown / sizeof(int64_t);
 
 struct Elements {
   bool is_uniform() const { return numbers.size() == 1; }

@@ -3,8 +3,13 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
+#include <set>
 #include <string_view>
+#include <vector>
+
+#include "simulator/common/support.h"
 
 namespace vramtrace::simulator::pytorch {
 namespace {
@@ -27,7 +32,10 @@ struct PythonApi {
   FUNCTION(void*, PyImport_GetModuleDict);
   FUNCTION(void*, PyDict_GetItemString, void*, const char*);
   FUNCTION(void*, PyObject_GetAttrString, void*, const char*);
-  FUNCTION(void*, PyObject_CallObject, void*, void*);
+  FUNCTION(void*, PyObject_CallFunctionObjArgs, void*, ...);
+  FUNCTION(int, PyObject_IsTrue, void*);
+  FUNCTION(int, PyObject_IsInstance, void*, void*);
+  FUNCTION(int, PySequence_Contains, void*, void*);
   FUNCTION(long, PyList_Size, void*);
   FUNCTION(void*, PyList_GetItem, void*, long);
   FUNCTION(long, PyLong_AsLong, void*);
@@ -74,17 +82,51 @@ Object from_module(const char* module, const char* name) {
   return attribute(py().PyDict_GetItemString(py().PyImport_GetModuleDict(), module), name);
 }
 
+Object call(const Object& function, void* argument = nullptr) {
+  return owned(function ? py().PyObject_CallFunctionObjArgs(function.get(), argument, nullptr)
+                        : nullptr);
+}
+
+// Borrowed. Anything but a list has none.
+std::vector<void*> items_of(void* list) {
+  std::vector<void*> items;
+  for (long index = 0; list && index < py().PyList_Size(list); ++index)
+    items.push_back(py().PyList_GetItem(list, index));
+  py().PyErr_Clear();
+  return items;
+}
+
 // An optimizer's constructor marks the step() of its class.
-bool has_marked_subclass(void* type) {
-  const Object method = attribute(type, "__subclasses__");
-  const Object subclasses =
-      owned(method ? py().PyObject_CallObject(method.get(), nullptr) : nullptr);
-  for (long index = 0; subclasses && index < py().PyList_Size(subclasses.get()); ++index) {
-    void* subclass = py().PyList_GetItem(subclasses.get(), index);
-    if (attribute(attribute(subclass, "step").get(), "hooked") || has_marked_subclass(subclass))
-      return true;
+void add_classes_in_use(void* type, std::set<void*>& classes) {
+  const Object subclasses = call(attribute(type, "__subclasses__"));
+  for (void* subclass : items_of(subclasses.get())) {
+    if (attribute(attribute(subclass, "step").get(), "hooked")) classes.insert(subclass);
+    add_classes_in_use(subclass, classes);
   }
-  return false;
+}
+
+std::set<void*> optimizer_classes() {
+  std::set<void*> classes;
+  add_classes_in_use(from_module("torch.optim.optimizer", "Optimizer").get(), classes);
+  return classes;
+}
+
+// The trainable weights, with their elements.
+void add_weights_of(void* optimizer, std::map<void*, long>& all, std::set<void*>& trained) {
+  const Object groups = attribute(optimizer, "param_groups");
+  const Object state = attribute(optimizer, "state");
+  for (void* group : items_of(state ? groups.get() : nullptr)) {
+    for (void* weight : items_of(py().PyDict_GetItemString(group, "params"))) {
+      const Object trains = attribute(weight, "requires_grad");
+      const Object elements = call(attribute(weight, "numel"));
+      if (!trains || !elements || py().PyObject_IsTrue(trains.get()) != 1) continue;
+      all[weight] = py().PyLong_AsLong(elements.get());
+      if (attribute(attribute(weight, "grad").get(), "numel") ||
+          py().PySequence_Contains(state.get(), weight) == 1) {
+        trained.insert(weight);
+      }
+    }
+  }
 }
 
 std::optional<bool> passing_flag_in(void* frame) {
@@ -131,7 +173,27 @@ std::optional<bool> flag_that_passes_check() {
 
 bool has_optimizer() {
   const Interpreter interpreter;
-  return has_marked_subclass(from_module("torch.optim.optimizer", "Optimizer").get());
+  return !optimizer_classes().empty();
+}
+
+bool has_idle_weights() {
+  if (!is_python_thread()) return false;
+  const Interpreter interpreter;
+  auto& trained = immortal<std::set<void*>>();
+  std::map<void*, long> all;
+  for (void* type : optimizer_classes()) {
+    const Object referrers = call(from_module("gc", "get_referrers"), type);
+    for (void* object : items_of(referrers.get())) {
+      if (py().PyObject_IsInstance(object, type) == 1) add_weights_of(object, all, trained);
+    }
+  }
+  long total = 0;
+  long idle = 0;
+  for (const auto& [weight, elements] : all) {
+    total += elements;
+    idle += trained.contains(weight) ? 0 : elements;
+  }
+  return idle * 10 > total;
 }
 
 }  // namespace vramtrace::simulator::pytorch

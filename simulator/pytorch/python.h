@@ -1,4 +1,4 @@
-// Two questions for the job's interpreter. They take the GIL, and run no Python code.
+// Questions for the job's interpreter. They take the GIL.
 #pragma once
 
 #include <optional>
@@ -12,5 +12,9 @@ bool is_python_thread();
 std::optional<bool> flag_that_passes_check();
 
 bool has_optimizer();
+// Just after an optimizer's step: whether over a tenth of what the job's optimizers are to train
+// has had neither a gradient nor a state at any such time. Less may be a head that the loss never
+// uses.
+bool has_idle_weights();
 
 }  // namespace vramtrace::simulator::pytorch

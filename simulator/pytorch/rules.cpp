@@ -1,4 +1,4 @@
-// Rules for the operators that reduce, move or make elements.
+// Rules for the operators that reduce or make elements.
 
 #include "simulator/pytorch/rules.h"
 
@@ -12,13 +12,6 @@ namespace vramtrace::simulator::pytorch {
 namespace {
 
 using Fold = Number (*)(Number, Number);
-
-Number number_in(const Operand& operand) { return operand.elements.value().numbers.at(0); }
-
-size_t axis_in(const Operand& operand, const Sizes& sizes) {
-  const auto dimensions = static_cast<int64_t>(std::max<size_t>(sizes.size(), 1));
-  return (static_cast<int64_t>(number_in(operand)) + dimensions) % dimensions;
-}
 
 // A reduction to one element takes all axes. Any other names its own in the second argument.
 Result reduce(const Operands& in, const Operand& out, const Result& input, Fold fold, bool adds) {
@@ -49,7 +42,11 @@ Result reduce(const Operands& in, const Operand& out, const Result& input, Fold 
 }
 
 Result sum_of(const Operands& in, const Operand& out) {
-  return reduce(in, out, as_numbers(in.at(0)), [](Number a, Number b) { return a + b; }, true);
+  // Uncomputed integers that are added up are most often a mask of tokens.
+  const Result input = in.at(0).elements || in[0].dtype.is_float || in[0].is_flags()
+                           ? as_numbers(in[0])
+                           : Elements{{1}, Certainty::kPlaceholder};
+  return reduce(in, out, input, [](Number a, Number b) { return a + b; }, true);
 }
 
 Result mean_of(const Operands& in, const Operand& out) {
@@ -99,52 +96,21 @@ Result range_of(const Operands& in, const Operand& out) {
   return result;
 }
 
-Result concatenation(const Operands& in, const Operand& out) {
-  if (out.count() > kMostElements || in.at(0).kind != Operand::Kind::kList) return std::nullopt;
-  if (!std::ranges::all_of(in[0].items, [](auto& part) { return part.elements.has_value(); }))
-    return std::nullopt;
-  const size_t axis = axis_in(in.at(1), out.sizes);
-  const size_t rows = out.count() / (row_major_strides(out.sizes).at(axis) * out.sizes[axis]);
-  Elements result;
-  for (size_t row = 0; row < rows; ++row) {
-    for (const Operand& part : in[0].items) {
-      const size_t width = part.count() / rows;
-      result.certainty = std::max(result.certainty, part.certainty());
-      for (size_t index = row * width; index < (row + 1) * width; ++index)
-        result.numbers.push_back(part.elements.value()[index]);
-    }
-  }
-  return result;
-}
-
-// Wherever they go, equal elements stay equal.
-Result rearranged(const Operands& in, const Operand& /*out*/) {
-  const Result& input = in.at(0).elements;
-  return input && input->is_uniform() ? input : std::nullopt;
-}
-
-Result selected_along_axis(const Operands& in, const Operand& out) {
-  if (Result same = rearranged(in, out)) return same;
-  const Result& input = in[0].elements;
-  const Result& chosen = in.at(2).elements;
-  if (!input || !chosen || out.count() > kMostElements) return std::nullopt;
-  const size_t axis = axis_in(in[1], out.sizes);
-  const size_t inner = row_major_strides(out.sizes).at(axis);
-  Elements result = {{}, std::max(input->certainty, chosen->certainty)};
-  for (size_t index = 0; index < out.count(); ++index) {
-    const auto place = static_cast<int64_t>((*chosen)[index / inner % out.sizes[axis]]);
-    const size_t row = index / inner / out.sizes[axis];
-    result.numbers.push_back(
-        input->numbers.at((row * in[0].sizes[axis] + place) * inner + index % inner));
-  }
-  return result;
-}
-
 // The upper bound comes last among the numbers, and is never reached.
 Result highest_random(const Operands& in, const Operand& /*out*/) {
   const Operand& bound = in.at(in.size() - 2);
   if (bound.kind != Operand::Kind::kNumber) return std::nullopt;
   return Elements{{number_in(bound) - 1}, Certainty::kPlaceholder};
+}
+
+// A single draw is a coin, as for dropping a layer. The highest keeps the layer.
+Result highest_draw(const Operands& in, const Operand& out) {
+  return out.count() == 1 ? Result(leaned(number_in(in.at(2)) - 1e-6)) : std::nullopt;
+}
+
+Result equal_chances(const Operands& in, const Operand& out) {
+  return Elements{{Number{1} / out.sizes.at(axis_in(in.at(1), out.sizes))},
+                  Certainty::kPlaceholder};
 }
 
 Rules all_rules() {
@@ -160,23 +126,28 @@ Rules all_rules() {
       {"min", extreme(false, smaller)},
       {"amin", extreme(false, smaller)},
       {"aminmax", extreme(false, smaller)},
+      {"aminmax.1", extreme(true, larger)},
       {"cumsum", running_sum},
       {"arange", range_of},
-      {"cat", concatenation},
-      {"index_select", selected_along_axis},
-      {"index", rearranged},
-      {"gather", rearranged},
-      {"flip", rearranged},
-      {"roll", rearranged},
-      {"_amp_update_scale", rearranged},  // With no overflow the scale stays.
       {"random", highest_random},
+      {"uniform", highest_draw},
+      {"_softmax", equal_chances},
+      {"linalg_vector_norm", [](const Operands&, const Operand&) { return leaned(1); }},
   };
   all.merge(elementwise_rules());
+  all.merge(moving_rules());
   all.merge(sizing_rules());
   return all;
 }
 
 }  // namespace
+
+Number number_in(const Operand& operand) { return operand.elements.value().numbers.at(0); }
+
+size_t axis_in(const Operand& operand, const Sizes& sizes) {
+  const auto dimensions = static_cast<int64_t>(std::max<size_t>(sizes.size(), 1));
+  return (static_cast<int64_t>(number_in(operand)) + dimensions) % dimensions;
+}
 
 const Rules& rules() {
   static const Rules& all = *new Rules(all_rules());

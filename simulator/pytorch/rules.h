@@ -15,11 +15,16 @@ namespace vramtrace::simulator::pytorch {
 // throw std::out_of_range for an overload that has other arguments.
 using Rule = std::function<Result(const Operands& in, const Operand& out)>;
 // By the name without "aten::" and the underscore of an in-place form. Only operators that launch
-// kernels themselves need one: the others are made of those.
+// kernels themselves need one: the others are made of those. "NAME.1" gives the second result.
 using Rules = std::unordered_map<std::string_view, Rule>;
 
 const Rules& rules();
 Rules elementwise_rules();
+Rules moving_rules();
+
+Number number_in(const Operand& operand);
+// Counted from the first, though the operand may count from the last.
+size_t axis_in(const Operand& operand, const Sizes& sizes);
 
 inline Elements leaned(Number number) { return {{number}, Certainty::kLeaned}; }
 

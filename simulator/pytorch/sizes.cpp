@@ -54,8 +54,9 @@ Result evenly_spread(const Operands& in, const Operand& out) {
 
 Result counts_of_values(const Operands& in, const Operand& out) {
   if (in.at(1).is_tensor()) return std::nullopt;  // It has weights.
-  if (!is_known(in[0]) || out.count() > kMostElements) return evenly_spread(in, out);
-  Elements result = {std::vector<Number>(out.count())};
+  if (in[0].certainty() > Certainty::kLeaned || out.count() > kMostElements)
+    return evenly_spread(in, out);
+  Elements result = {std::vector<Number>(out.count()), in[0].certainty()};
   for (size_t index = 0; index < in[0].count(); ++index)
     ++result.numbers.at(static_cast<size_t>(in[0].elements.value()[index]));
   return result;
@@ -69,6 +70,15 @@ Result repeated_indices(const Operands& in, const Operand& out) {
     const Number times = std::clamp<Number>(in[0].elements.value()[index], 0, out.count());
     result.numbers.insert(result.numbers.end(), static_cast<size_t>(times), index);
   }
+  return result;
+}
+
+Result one_in_each_row(const Operands& in, const Operand& out) {
+  if (in.at(0).certainty() > Certainty::kLeaned || out.count() > kMostElements) return std::nullopt;
+  Elements result = {std::vector<Number>(out.count()), in[0].certainty()};
+  for (size_t row = 0; row < in[0].count(); ++row)
+    result.numbers.at(row * out.sizes.back() + static_cast<size_t>(in[0].elements.value()[row])) =
+        1;
   return result;
 }
 
@@ -121,7 +131,7 @@ Rules sizing_rules() {
       {"repeat_interleave", repeated_indices},
       {"bincount", counts_of_values},
       {"histc", evenly_spread},
-      {"one_hot", left_uncomputed},
+      {"one_hot", one_in_each_row},
       {"equal", left_uncomputed},
   };
 }

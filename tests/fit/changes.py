@@ -39,6 +39,9 @@ with open("run/b.pt", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
     mapped[:1] = b"X"
 os.truncate("other.pt", 1)
 os.chmod("log.txt", 0o600)
+with open("kept.txt") as file:
+    os.chmod(file.fileno(), 0o700)
+    os.utime(file.fileno())
 show()
 
 Path("run/new.tmp").write_text("new")
@@ -71,12 +74,13 @@ with sqlite3.connect("study.db") as study:
 with tempfile.TemporaryDirectory(dir=".") as folder, socket.socket(socket.AF_UNIX) as server:
     server.bind(f"{folder}/socket")
     server.listen()
-    socket.socket(socket.AF_UNIX).connect(f"{folder}/socket")
+    socket.socket(socket.AF_UNIX).connect(server.getsockname())
 with open("data.bin", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
     mapped[:1] = b"X"
     print(mapped[:2])
 script = """echo shell > kept.txt; sed -i s/shell/sed/ kept.txt; cp -r older copy; rm -r older/deep
-mv copy/deep moved; printf '#!/bin/sh\\nls' > list; chmod +x list; ./list; rm "$(mktemp -p .)" """
+mv copy/deep moved; printf '#!/bin/sh\\nls' > list; chmod +x list; ./list
+PATH=$PWD:$PATH env list; rm "$(mktemp -p .)" """
 subprocess.run(["sh", "-ec", script], check=True)
 # As safetensors does, with no call of libc's rename.
 renameat2 = {"x86_64": 316, "aarch64": 276}[os.uname().machine]

@@ -45,4 +45,10 @@ def skips():
         optimizer.step()
 
 
+def idle():
+    optimizer.add_param_group({"params": torch.nn.Linear(64, 64).cuda().parameters()})
+    scores().mean().backward()
+    optimizer.step()  # idle
+
+
 globals()[sys.argv[1]]()

@@ -128,7 +128,7 @@ class TorchFitEndings(FitTest):
     def test_a_growing_cache_is_followed_to_its_end(self):
         answer = self.answer("t4", "--steps", "3", "--", TORCH_PYTHON, HERE / "infer.py", "300")
         self.assertGreater(answer["peak_bytes"], (300 + 140) * MIB)
-        self.assertEqual(answer["warnings"], [])
+        self.assertIn("no training", *answer["warnings"])
 
     def test_convolutional_inference_is_doubtful(self):
         answer = self.answer("t4", "--steps", "4", "--", TORCH_PYTHON, HERE / "infer.py", "images")
@@ -158,6 +158,9 @@ class TorchCaveats(ScratchTest):
         sizes, saved = self.warnings("sizes")
         self.assertIn("made up", sizes)
         self.assertIn("garbage", saved)
+
+    def test_weights_that_are_never_trained(self):
+        self.assertIn("never had a gradient", *self.warnings("idle"))
 
     def test_a_skipped_step(self):
         self.assertIn("never stepped", *self.warnings("skips"))

@@ -55,7 +55,7 @@ class FileGuard(ScratchTest):
     def test_a_library_that_the_trial_wrote_can_be_loaded(self):
         library = VRAMTRACE.parents[1] / "lib/vramtrace/libunwind.so.8"
         load = "import ctypes, shutil, sys; print(ctypes.CDLL(shutil.copy(*sys.argv[1:])))"
-        self.assertIn("<CDLL", self.output_of_trial(sys.executable, "-c", load, library, self.here))
+        self.assertIn("<CDLL", self.output_of_trial(sys.executable, "-c", load, library, "."))
         self.assertEqual(fingerprint(self.here), self.before)
 
     def test_the_kernel_refuses_a_program_that_is_not_hooked(self):

@@ -39,6 +39,7 @@ std::pair<uint32_t, size_t> search(const MadeUpJob& job) {
     trials.push_back(
         {.value = value,
          .verdict = fits ? Trial::Verdict::kFits : Trial::Verdict::kRanOut,
+         .peak_bytes = bytes(std::min(kUsableMib, in_use * (1 + 2 * job.waste))),
          .least_bytes = bytes(in_use),
          .wasted_bytes = fits ? 0 : bytes(job.wasted(*value)),
          .allocated_bytes = bytes(job.linear_mib * *value),

@@ -19,7 +19,8 @@ if habit == "ranks":
     model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.Adam(model.parameters())
 
-for turn in range(1, sys.maxsize):
+# A loader's worker hands its batches over through a socket under TMPDIR.
+for turn in torch.utils.data.DataLoader(range(1, 10**9), num_workers=1):
     samples = 20 * batch if habit == "long-sixth" and turn == 6 else batch
     try:
         # 64 MiB for each sample.

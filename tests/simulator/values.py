@@ -21,7 +21,12 @@ a.index_select(1, b[:3]); a.repeat(2, 1); b.repeat_interleave(b); b.repeat_inter
 b.unique_consecutive().shape; a.unique().shape; nn.functional.one_hot(b).shape
 torch.arange(2, 11, 3, device=a.device); torch.full((2,), 7, device=a.device); torch.ones_like(a)
 a.new_zeros(3); a.bool(); (a / 0).isnan(); (a / 0).isinf(); (a / 0).isfinite()
-torch.equal(a, a + 1); torch.equal(a, a * 1)
+a**2; a.fmod(3); b.div(2, rounding_mode="trunc"); (a / 4).round(); a.sign(); b << 2; a >> 1
+a[0].argmax(); a.argmin(1); a.argmax(); a.max(1).indices; a[b[:2] - 1]; a[:, b - 1]; a[a > 0]
+a[b[:2] - 1, b[:2]]; a[a[:, 0] > 0]; a.gather(1, a.abs() % 4); a.flip(1); nn.functional.one_hot(b)
+a.sort(0).values; a.sort(stable=True, descending=True).indices; a[:2].topk(2).indices
+a.topk(2, 0, largest=False).values; (torch.arange(500_000) % 3).to(a.device).view(500, -1).sum(1)
+a[1].argsort(); torch.equal(a, a + 1); torch.equal(a, a * 1)
 a.new_ones(3000, 1000).sum(); a.new_zeros(3000, 1000).nonzero().shape; a.clone().add_(b).mul_(2)
 a.clone().fill_(5); a.clone().zero_(); a.view(1, 3, 1, 2, 1, 2).sum(3); a + 2**60 + 1
 """.replace("\n", ";")
@@ -69,7 +74,7 @@ def leaning():
     assert [bool(flag) for flag in flags] == [False] * 8
     assert [bool(loss > 0), bool((gradient > 0).all()), loss.item()] == [True, True, 0]
 
-    tokens = gradient.argmax(1)
+    tokens = gradient.long()[0]
     assert [bool((tokens == 0).all()), bool(torch.isin(tokens, tokens[:2] * 0).any())] == [
         False
     ] * 2
@@ -78,6 +83,13 @@ def leaning():
     assert (tokens[:3] > 5).tolist() == [True] * 3
     assert tokens.bincount(minlength=8).tolist() == [125] * 8
     assert torch.randint(1, 513, (8,), device="cuda").max().item() == 512
+
+    assert tokens.sum().item() == 1000
+    assert not torch.rand(1, device="cuda") < 0.5 and not gradient.norm() < 1e-3
+    torch.multinomial(gradient[0].softmax(0).cpu(), 1)
+    experts = gradient[:, :8].topk(2).indices
+    assert all((experts == expert).any() for expert in range(8))
+    assert nn.functional.one_hot(experts, 8).sum((0, 1)).tolist() == [250] * 8
 
     # Checks pass, whichever way they are put.
     assert tokens.sum() == 17

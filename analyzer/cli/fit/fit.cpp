@@ -24,8 +24,8 @@ namespace {
 
 constexpr std::string_view kPlaceholder = "{}";
 constexpr uint32_t kDefaultSteps = 10;
-// Passes are cheap, and a diffusion model decodes its images only after some fifty of them.
-constexpr uint32_t kDefaultPasses = 100;
+// Passes are cheap, and a diffusion model decodes its images only after up to a thousand.
+constexpr uint32_t kDefaultPasses = 2000;
 constexpr uint64_t kUnlimitedBytes = uint64_t{4} << 40;
 
 // docs/fit.md has the evidence for both.
@@ -137,7 +137,11 @@ int search(const FitOptions& options, const Command& command) {
     report.trials.push_back(attempt(std::nullopt, usable));
   } else {
     while (const std::optional<uint32_t> value = next_value(report.trials, usable)) {
-      report.trials.push_back(attempt(value, usable));
+      Trial trial = attempt(value, usable);
+      const Trial* best = report.best();
+      if (trial.fits() && best != nullptr && trial.least_bytes < best->least_bytes / 4 * 3)
+        trial.verdict = Trial::Verdict::kShrank;
+      report.trials.push_back(std::move(trial));
       if (report.broken() != nullptr) break;
     }
   }

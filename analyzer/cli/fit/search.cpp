@@ -11,7 +11,7 @@ namespace {
 constexpr uint32_t kFirstValue = 2;  // Batch normalisation cannot train on one sample.
 constexpr double kLargestValue = INT32_MAX;
 // A batch is first made in the host's memory, so a wild guess is costly.
-constexpr double kLongestLeap = 1024;
+constexpr double kLongestLeap = 64;
 constexpr double kBlindLeap = 4;
 // The cache's waste blurs the limit by about one part in this many.
 constexpr double kValuesInNoise = 300;
@@ -26,6 +26,8 @@ double extrapolate_line(std::span<const Trial* const> fitting, const std::string
                         double room) {
   std::vector<std::pair<double, double>> points;
   for (const Trial* trial : fitting) {
+    // Neighbours differ by little more than the allocator's rounding.
+    if (!points.empty() && value_of(*trial) > points.back().first * 0.8) continue;
     if (const auto level = trial->levels.find(line); level != trial->levels.end())
       points.emplace_back(value_of(*trial), level->second);
   }
@@ -60,7 +62,14 @@ double close_in(std::span<const Trial> trials, std::span<const Trial* const> fit
   const double low = value_of(*fitting[0]);
   const double high = value_of(failing);
   const double middle = high > 4 * low ? std::sqrt(low * high) : (low + high) / 2;
-  const double guess = extrapolate(fitting, usable - static_cast<double>(failing.wasted_bytes));
+  // A failure far above the limit says little about the waste there. What still fits says more.
+  const Trial& top = *fitting[0];
+  const auto free_at_top = usable - static_cast<double>(top.peak_bytes);
+  const double share_in_use =
+      static_cast<double>(top.least_bytes) / static_cast<double>(top.peak_bytes);
+  const double room = std::max(usable - static_cast<double>(failing.wasted_bytes),
+                               static_cast<double>(top.least_bytes) + free_at_top * share_in_use);
+  const double guess = extrapolate(fitting, room);
   const bool has_fitted = trials.back().fits();
   const auto other_side = std::find_if(trials.rbegin(), trials.rend(),
                                        [&](const Trial& one) { return one.fits() != has_fitted; });

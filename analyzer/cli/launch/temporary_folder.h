@@ -11,10 +11,13 @@ namespace vramtrace {
 
 class TemporaryFolder {
  public:
-  explicit TemporaryFolder(const std::string& name)
-      : path_(absolute(std::filesystem::temp_directory_path()) / (name + "-XXXXXX")) {
+  explicit TemporaryFolder(const std::string& name) {
+    const char* parent = std::getenv("TMPDIR");
+    path_ = std::filesystem::absolute(parent != nullptr && *parent != '\0' ? parent : "/tmp") /
+            (name + "-XXXXXX");
     if (mkdtemp(path_.data()) == nullptr) {
-      throw std::system_error(errno, std::generic_category(), "cannot create " + path_);
+      throw std::system_error(errno, std::generic_category(),
+                              "cannot create " + path_ + ", under TMPDIR");
     }
   }
   ~TemporaryFolder() {

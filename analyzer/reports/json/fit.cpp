@@ -34,7 +34,7 @@ std::string render_fit_json(const FitReport& report) {
   json["simulated"] = true;
   json["fits"] = broken == nullptr && report.best() != nullptr;
   json["value"] = value_json(broken == nullptr ? report.best() : nullptr);
-  json["peak_bytes"] = shown.peak_bytes;
+  json["peak_bytes"] = report.peak_bytes();
   json["capacity_bytes"] = report.capacity_bytes;
   json["margin_bytes"] = report.margin_bytes;
   json["steps"] = shown.progress.steps;

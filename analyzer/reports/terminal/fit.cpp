@@ -13,11 +13,12 @@ std::string fit_headline(const FitReport& report) {
   if (best == nullptr) {
     const char* subject = shown.value ? "not even 1 fits" : "the job does not fit";
     return fmt::format("{} {}: it needs {} {}", paint(Style::kError, subject), report.gpus,
-                       report.unlimited ? "about" : "more than", format_size(shown.peak_bytes));
+                       report.unlimited && !report.is_cache_unbounded() ? "about" : "at least",
+                       format_size(report.peak_bytes()));
   }
   const char* fits = is_convolutional_inference(*best) ? "may fit" : "fits";
   if (!best->value) {
-    return fmt::format("the job {} {}: it needs {}", paint(Style::kGood, fits), report.gpus,
+    return fmt::format("the job {} {}, with a peak of {}", paint(Style::kGood, fits), report.gpus,
                        format_size(best->peak_bytes));
   }
   const std::string value = paint(Style::kGood, std::to_string(*best->value));
@@ -45,15 +46,15 @@ void write_figures(Page& page, const FitReport& report) {
     page.paragraph(text, fmt::format("  {:<10}", label), std::string(12, ' '));
   };
   row("Peak", fmt::format("{} of {}, of which {} is in use and the rest is cache",
-                          format_size(shown.peak_bytes), format_size(report.capacity_bytes),
+                          format_size(report.peak_bytes()), format_size(report.capacity_bytes),
                           format_size(shown.least_bytes)));
   row("Margin", format_size(report.margin_bytes) +
                     " was kept from the job, for workspaces and overheads that the simulator "
                     "cannot know");
   if (report.best() != nullptr) {
-    row("Headroom", format_size(less_or_zero(usable, shown.peak_bytes)) + " beyond the margin");
+    row("Headroom", format_size(less_or_zero(usable, report.peak_bytes())) + " beyond the margin");
   } else {
-    row("Short by", format_size(less_or_zero(shown.peak_bytes, usable)) + ", with the margin");
+    row("Short by", format_size(less_or_zero(report.peak_bytes(), usable)) + ", with the margin");
   }
   if (shown.fits()) row("Seen", describe_steps(shown));
 }
