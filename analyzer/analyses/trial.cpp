@@ -56,6 +56,8 @@ void measure_trial(Trial& trial) {
       least += use.peak.total_bytes() - use.peak.cached_bytes;
       trial.least_bytes = std::max(trial.least_bytes, least);
     }
+    trial.has_emptied_cache |=
+        std::ranges::any_of(process->state().failures, &ledger::Failures::recovered);
     for (const ledger::StackTotals& totals : process->state().stacks) {
       if (totals.memory != Memory::kCache) trial.allocated_bytes += totals.allocated.bytes;
     }

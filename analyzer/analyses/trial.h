@@ -25,9 +25,10 @@ struct Trial {
 
   // On the fullest GPU. For a trial that ran out, the peak includes the request that was refused.
   uint64_t peak_bytes = 0;
-  uint64_t least_bytes = 0;      // The peak, had the cache wasted nothing.
-  uint64_t wasted_bytes = 0;     // What the cache could not give back when it ran out.
-  uint64_t allocated_bytes = 0;  // In all, on every GPU.
+  uint64_t least_bytes = 0;        // The peak, had the cache wasted nothing.
+  uint64_t wasted_bytes = 0;       // What the cache could not give back when it ran out.
+  uint64_t allocated_bytes = 0;    // In all, on every GPU.
+  bool has_emptied_cache = false;  // A request failed, and then fitted.
   // Of a trial that fits, for each line that allocates: the most that its GPU then had in use.
   std::map<std::string, uint64_t> levels;
 };

@@ -22,8 +22,10 @@ struct MadeUpJob {
     return fixed_mib + linear_mib * value + square_mib * value * value;
   }
   double in_use(double value) const { return std::max(floor_mib, at_loss(value)); }
-  // It varies by a tenth from one value to another.
-  double wasted(double value) const { return kUsableMib * waste * (1 + std::sin(value) / 10); }
+  // A share of the activations, which varies a little from one value to another.
+  double wasted(double value) const {
+    return (at_loss(value) - fixed_mib) * waste * (1 + std::sin(value) / 50);
+  }
   bool fits(double value) const { return in_use(value) + wasted(value) <= kUsableMib; }
 };
 
@@ -36,13 +38,17 @@ std::pair<uint32_t, size_t> search(const MadeUpJob& job) {
   while (const auto value = next_value(trials, bytes(kUsableMib))) {
     const bool fits = job.fits(*value);
     const double in_use = std::min(job.in_use(*value), kUsableMib);
+    // Where the waste is small, that is because emptying the cache halves it.
+    const double with_cache = in_use + job.wasted(*value) * (job.waste < 0.1 ? 2 : 1);
     trials.push_back(
         {.value = value,
          .verdict = fits ? Trial::Verdict::kFits : Trial::Verdict::kRanOut,
-         .peak_bytes = bytes(std::min(kUsableMib, in_use * (1 + 2 * job.waste))),
+         .peak_bytes =
+             bytes(std::min(kUsableMib, in_use + job.wasted(*value) * (job.waste < 0.1 ? 2 : 1))),
          .least_bytes = bytes(in_use),
          .wasted_bytes = fits ? 0 : bytes(job.wasted(*value)),
          .allocated_bytes = bytes(job.linear_mib * *value),
+         .has_emptied_cache = with_cache > kUsableMib,
          .levels = {{"loss", bytes(job.at_loss(*value))}, {"step", bytes(job.floor_mib)}}});
     if (fits) best = std::max(best, *value);
     if (trials.size() > 64) break;
@@ -56,12 +62,13 @@ TEST(Search, FindsTheLimitInAFewTrials) {
   for (const double fixed : {800, 20'000, 70'000, 79'000}) {
     for (const double linear : {3, 40, 900, 9'000}) {
       for (const double square : {0.0, 0.01}) {
-        for (const double waste : {0.0, 0.02, 0.1}) {
+        for (const double waste : {0.0, 0.02, 0.1, 0.4}) {
           const MadeUpJob job = {fixed, linear, square, fixed * 1.05, waste};
           const auto [best, trials] = search(job);
           EXPECT_TRUE(best == 0 || job.fits(best));
           EXPECT_FALSE(job.fits(best + 1)) << fixed << " " << linear << " " << square;
-          EXPECT_LE(trials, 16) << fixed << " " << linear << " " << square << " " << waste;
+          EXPECT_LE(trials, 6 + std::log2(best + 1))
+              << fixed << " " << linear << " " << square << " " << waste;
           // Among thousands, the waste blurs too many values.
           if (best > 1000) continue;
           ++jobs;

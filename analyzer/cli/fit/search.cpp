@@ -13,8 +13,10 @@ constexpr double kLargestValue = INT32_MAX;
 // A batch is first made in the host's memory, so a wild guess is costly.
 constexpr double kLongestLeap = 64;
 constexpr double kBlindLeap = 4;
-// The cache's waste blurs the limit by about one part in this many.
-constexpr double kValuesInNoise = 300;
+// Trials that are closer than this differ by little more than the allocator's rounding.
+constexpr double kApart = 0.8;
+// A guess that is further than this beyond a failure is plainly wrong.
+constexpr double kNear = 1.02;
 // Nothing at all changes over this factor, if the value has no effect.
 constexpr double kProofOfNoEffect = 64;
 
@@ -26,8 +28,7 @@ double extrapolate_line(std::span<const Trial* const> fitting, const std::string
                         double room) {
   std::vector<std::pair<double, double>> points;
   for (const Trial* trial : fitting) {
-    // Neighbours differ by little more than the allocator's rounding.
-    if (!points.empty() && value_of(*trial) > points.back().first * 0.8) continue;
+    if (!points.empty() && value_of(*trial) > points.back().first * kApart) continue;
     if (const auto level = trial->levels.find(line); level != trial->levels.end())
       points.emplace_back(value_of(*trial), level->second);
   }
@@ -55,29 +56,43 @@ double extrapolate(std::span<const Trial* const> fitting, double room) {
   return value_of(*fitting[0]) * std::max(in_proportion, kBlindLeap);
 }
 
-// The cache is taken to waste as much as it did at the lowest failure. That varies from one value
-// to the next, so trials that keep falling on one side take ever longer strides.
-double close_in(std::span<const Trial> trials, std::span<const Trial* const> fitting,
-                const Trial& failing, double usable) {
+// Where the GPU is full, if the cache goes on growing in step with what is in use.
+double limit_with_cache(std::span<const Trial* const> fitting, double usable) {
+  const auto least = [](const Trial* trial) { return static_cast<double>(trial->least_bytes); };
+  const auto peak = [](const Trial* trial) { return static_cast<double>(trial->peak_bytes); };
+  const Trial* top = fitting[0];
+  const auto lower = std::ranges::find_if(fitting, [&](const Trial* trial) {
+    return least(trial) < least(top) * kApart && peak(trial) < peak(top);
+  });
+  const double in_use = lower != fitting.end()
+                            ? (least(top) - least(*lower)) / (peak(top) - peak(*lower))
+                            : least(top) / peak(top);
+  return extrapolate(fitting, least(top) + (usable - peak(top)) * std::min(in_use, 1.0));
+}
+
+// Most jobs fail as soon as the cache fills the GPU. Where emptying the cache helps, the limit lies
+// between there and where the memory in use would fill it.
+double guess_limit(std::span<const Trial> trials, std::span<const Trial* const> fitting,
+                   const Trial* failing, double usable) {
   const double low = value_of(*fitting[0]);
-  const double high = value_of(failing);
-  const double middle = high > 4 * low ? std::sqrt(low * high) : (low + high) / 2;
-  // A failure far above the limit says little about the waste there. What still fits says more.
-  const Trial& top = *fitting[0];
-  const auto free_at_top = usable - static_cast<double>(top.peak_bytes);
-  const double share_in_use =
-      static_cast<double>(top.least_bytes) / static_cast<double>(top.peak_bytes);
-  const double room = std::max(usable - static_cast<double>(failing.wasted_bytes),
-                               static_cast<double>(top.least_bytes) + free_at_top * share_in_use);
-  const double guess = extrapolate(fitting, room);
-  const bool has_fitted = trials.back().fits();
-  const auto other_side = std::find_if(trials.rbegin(), trials.rend(),
-                                       [&](const Trial& one) { return one.fits() != has_fitted; });
-  const auto streak = static_cast<int>(other_side - trials.rbegin());
-  if (guess >= high || (!has_fitted && streak > 1 && high > 4 * low)) return middle;
-  const double stride = std::max(1.0, low / kValuesInNoise) * std::pow(3, streak - 2);
-  if (has_fitted) return std::max(guess, std::min(middle, low + stride));
-  return std::min(guess, std::max(middle, high - stride));
+  const double high = failing != nullptr ? value_of(*failing) : HUGE_VAL;
+  const bool has_passed_the_guess = fitting.size() > 2 && low - value_of(*fitting[1]) == 1 &&
+                                    limit_with_cache(fitting, usable) < low + 2;
+  const bool emptying_helps =
+      has_passed_the_guess || std::ranges::any_of(fitting, &Trial::has_emptied_cache);
+  const double with_cache = emptying_helps ? HUGE_VAL : limit_with_cache(fitting, usable);
+  if (with_cache < high) return with_cache;
+  const double ceiling = std::min(high, extrapolate(fitting, usable) + 1);
+  if (failing == nullptr) return ceiling;
+
+  const double middle = ceiling > 4 * low ? std::sqrt(low * ceiling) : (low + ceiling) / 2;
+  const double by_waste = extrapolate(fitting, usable - static_cast<double>(failing->wasted_bytes));
+  const double guess = std::min(by_waste, with_cache);
+  if (trials.back().fits() || guess > high * kNear) return middle;
+  // Failures in a row take ever longer strides.
+  const auto failures =
+      std::ranges::find_if(trials.rbegin(), trials.rend(), &Trial::fits) - trials.rbegin();
+  return std::max(middle, std::min(guess, ceiling - std::pow(3, failures - 1)));
 }
 
 }  // namespace
@@ -96,21 +111,13 @@ std::optional<uint32_t> next_value(const std::vector<Trial>& trials, uint64_t us
   if (high - low <= 1) return std::nullopt;
   if (fitting.empty()) return 1;
 
-  const auto usable = static_cast<double>(usable_bytes);
-  double guess = 0;
-  if (failing == nullptr) {
-    if (std::ranges::any_of(fitting, [&](const Trial* trial) {
-          return value_of(*trial) * kProofOfNoEffect <= low &&
-                 trial->allocated_bytes == fitting[0]->allocated_bytes;
-        })) {
-      return std::nullopt;
-    }
-    // One past the estimate, since only a failure can end the search.
-    guess =
-        std::min(extrapolate(fitting, usable) + (fitting.size() > 1 ? 1 : 0), low * kLongestLeap);
-  } else {
-    guess = close_in(trials, fitting, *failing, usable);
-  }
+  const bool has_no_effect = std::ranges::any_of(fitting, [&](const Trial* trial) {
+    return value_of(*trial) * kProofOfNoEffect <= low &&
+           trial->allocated_bytes == fitting[0]->allocated_bytes;
+  });
+  if (failing == nullptr && has_no_effect) return std::nullopt;
+  const double guess = std::min(
+      guess_limit(trials, fitting, failing, static_cast<double>(usable_bytes)), low * kLongestLeap);
   return static_cast<uint32_t>(std::clamp(guess, low + 1, high - 1));
 }
 
