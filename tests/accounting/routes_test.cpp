@@ -105,9 +105,9 @@ TEST(Routes, ALibrarysMemoryHasItsNameAndTheUsersLine) {
 // Like NVIDIA's, this stand-in has a static runtime inside.
 TEST(Routes, ALibraryThatIsNotSimulatedIsNamedByItsFile) {
   const Scratch folder;
-  std::filesystem::copy_file(library_path("plugin_static"), folder / "libcufft.so.12");
-  const Recording run({job_path("host"), folder / "libcufft.so.12"});
-  EXPECT_EQ(libraries_at(run.gpu(0)["end"], "\"run\""), Json({{"cuFFT", (2 + 20 + 200) * kMiB}}));
+  std::filesystem::copy_file(library_path("plugin_static"), folder / "libcurand.so.10");
+  const Recording run({job_path("host"), folder / "libcurand.so.10"});
+  EXPECT_EQ(libraries_at(run.gpu(0)["end"], "\"run\""), Json({{"cuRAND", (2 + 20 + 200) * kMiB}}));
 }
 
 TEST(WaysIn, EachRuntimeOfAProcessGetsItsOwnCalls) {

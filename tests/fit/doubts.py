@@ -32,6 +32,7 @@ def sizes():
     out[out > 0].sum()  # sizes
     longest = out.argmax(1).max().item()  # sizes
     torch.zeros(32, longest * 8, device="cuda")  # sizes
+    out.sum().backward()
     optimizer.step()
     torch.save(out.cpu(), "out.pt")  # sizes
 
