@@ -82,8 +82,8 @@ add_library(sim_driver OBJECT
   driver/external_memory.cpp driver/graphs.cpp driver/green_contexts.cpp driver/ipc.cpp
   driver/kernels.cpp driver/memory.cpp driver/multicast.cpp driver/pools.cpp
   driver/sparse_arrays.cpp driver/streams.cpp driver/virtual_memory.cpp
-  pytorch/elementwise.cpp pytorch/moving.cpp pytorch/observer.cpp pytorch/operands.cpp pytorch/python.cpp
-  pytorch/rules.cpp pytorch/sizes.cpp)
+  pytorch/caveats.cpp pytorch/elementwise.cpp pytorch/moving.cpp pytorch/observer.cpp
+  pytorch/operands.cpp pytorch/python.cpp pytorch/rules.cpp pytorch/sizes.cpp)
 generate_exports(sim_driver_exports OBJECTS sim_driver LIST driver/exports.txt ERROR 801
                  HEADERS ${nvidia}/cudaTypedefs.h)
 stand_in(cuda 1 PREFIX cu OBJECTS sim_driver sim_driver_exports sim_machine)

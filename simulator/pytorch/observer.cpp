@@ -3,26 +3,19 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <memory>
 
 #include "simulator/machine/settings.h"
+#include "simulator/pytorch/caveats.h"
 #include "simulator/pytorch/python.h"
 #include "simulator/pytorch/sizes.h"
 
 namespace vramtrace::simulator::pytorch {
 namespace {
 
-// A number that Python has read is looked for in the arguments of this many operators after it.
-constexpr int kOperatorsAfterRead = 32;
-constexpr uint64_t kOperatorsBetweenLooks = 8;  // For an optimizer.
-
-// These three are PyTorch's, from ATen/record_function.h.
+// These two are PyTorch's, from ATen/record_function.h.
 struct RecordFunction;
-struct ObserverContext {
-  virtual ~ObserverContext() = default;
-};
 struct RecordFunctionCallback {
   enum Scope { kOperator = 0, kUser = 7, kScopes = 10 };
 
@@ -39,40 +32,12 @@ struct Torch {
   const char* (*name)(const RecordFunction*);
   size_t (*input_count)(const RecordFunction*);
   size_t (*output_count)(const RecordFunction*);
-  void (*tell_recorder)(Caveat);
   // Where a RecordFunction keeps its arguments and its results. Both are 0 until they are found.
   std::atomic<size_t> inputs_at;
   std::atomic<size_t> outputs_at;
-  std::atomic<bool> has_optimizer;
-  std::atomic<bool> has_stepped;
-  std::atomic<bool> has_convolved;
 } torch;
 
-// One operator that is running.
-struct Frame : ObserverContext {
-  Frame* outer = nullptr;
-  std::string_view name;  // Of one of PyTorch's own. Empty for any other, whose kernels are opaque.
-  const Rule* rule = nullptr;
-  Operands in;
-  std::optional<int64_t> count;
-  std::optional<bool> flag;
-  bool has_launched = false;
-  bool is_stale = false;  // One around it has launched a kernel, and not yet said what that wrote.
-};
-
-struct Thread {
-  Frame* frame;
-  uint64_t operators;
-  // The integers that Python has read last, if they were made up.
-  std::array<int64_t, 8> made_up;
-  size_t made_up_count;
-  int operators_left;
-};
-thread_local Thread thread;
-
-void tell(Caveat caveat) {
-  if (torch.tell_recorder) torch.tell_recorder(caveat);
-}
+thread_local Frame* innermost;
 
 std::array<uintptr_t, 2> words_at(const RecordFunction& call, size_t offset) {
   std::array<uintptr_t, 2> words;
@@ -107,34 +72,6 @@ Operands outputs_of(const RecordFunction& call) {
   return {reinterpret_cast<const IValue*>(first), reinterpret_cast<const IValue*>(last)};
 }
 
-bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-const Frame& outermost(const Frame& frame) { return frame.outer ? outermost(*frame.outer) : frame; }
-
-// Python is about to be given the elements of `source`.
-void begin_read(Frame& frame, const Operand& source) {
-  const std::string_view asked = outermost(frame).name;
-  const bool is_by_python = is_any_of(
-      asked, {"is_nonzero", "item", "_local_scalar_dense", "allclose", "to", "_to_copy", "copy"});
-  if (source.kind != Operand::Kind::kDeviceTensor || source.certainty() == Certainty::kKnown ||
-      !is_by_python || !is_python_thread()) {
-    return;
-  }
-  if (source.is_flags() && frame.name != "copy") {
-    frame.flag = flag_that_passes_check();
-    if (frame.flag) return;
-  }
-  if (!torch.has_stepped) tell(Caveat::kMadeUpRead);
-  if (!is_any_of(source.dtype.name, {"int32", "int64"}) || asked == "is_nonzero") return;
-  tell(Caveat::kIntegerRead);
-  const std::vector<Number> numbers = source.elements.value_or(Elements{{0}}).numbers;
-  thread.made_up_count = std::min(numbers.size(), thread.made_up.size());
-  std::copy_n(numbers.begin(), thread.made_up_count, thread.made_up.begin());
-  thread.operators_left = kOperatorsAfterRead;
-}
-
 // torch.equal launches its kernel and reads the result by itself.
 void begin_comparison(Frame& frame) {
   const Operand& a = frame.in.at(0);
@@ -144,51 +81,14 @@ void begin_comparison(Frame& frame) {
                    : flag_that_passes_check().value_or(true);
 }
 
-bool has_argument(const Operands& in, int64_t number) {
-  return std::ranges::any_of(in, [&](const Operand& operand) {
-    return operand.kind == Operand::Kind::kNumber ? operand.elements.value()[0] == number
-                                                  : has_argument(operand.items, number);
-  });
-}
-
-bool has_size(const Operands& operands, int64_t number, bool only_on_device) {
-  return std::ranges::any_of(operands, [&](const Operand& operand) {
-    return has_size(operand.items, number, only_on_device) ||
-           ((!only_on_device || operand.kind == Operand::Kind::kDeviceTensor) &&
-            std::ranges::count(operand.sizes, number) > 0);
-  });
-}
-
-// A 1 is an axis or a default far more often than a size. An empty tensor may be empty for other
-// reasons: its input was, a mask selected nothing, or it only holds a place.
-void follow_made_up_integers(const Frame& frame, const Operands& out) {
-  --thread.operators_left;
-  for (const int64_t number : std::span(thread.made_up).first(thread.made_up_count)) {
-    if (number == 1 || !has_argument(frame.in, number) || !has_size(out, number, true)) continue;
-    const bool holds_place = frame.name.ends_with("empty") && out[0].sizes.size() == 1;
-    if (number == 0 && (has_size(frame.in, 0, false) || frame.count || holds_place)) continue;
-    tell(Caveat::kSizeByIntegerRead);
-    thread.operators_left = 0;
-    return;
-  }
-}
-
-void look_for_optimizer() {
-  if (torch.has_optimizer || !torch.tell_recorder || !is_python_thread()) return;
-  if (thread.operators++ % kOperatorsBetweenLooks != 0 || !has_optimizer()) return;
-  torch.has_optimizer = true;
-  tell(Caveat::kOptimizer);
-}
-
 void prepare(Frame& frame, const RecordFunction& call) {
-  if (frame.name.starts_with("cudnn_convolution") && !torch.has_convolved.exchange(true))
-    tell(Caveat::kConvolution);
+  if (frame.name.starts_with("cudnn_convolution")) note_convolution();
   if (frame.name == "_linalg_check_errors") frame.flag = false;
   const bool changes_first = frame.name.ends_with('_') && !frame.name.ends_with("__");
   if (changes_first) frame.name.remove_suffix(1);
   if (const auto rule = rules().find(frame.name); rule != rules().end()) frame.rule = &rule->second;
   const bool is_scalar_read = frame.name == "_local_scalar_dense";
-  const bool is_after_read = !frame.outer && thread.operators_left > 0;
+  const bool is_after_read = !frame.outer && is_following_integers();
   if (!frame.rule && !is_scalar_read && !changes_first && !is_after_read) return;
   frame.in = inputs_of(call);
   const auto is_on_device = [](const Operand& operand) {
@@ -213,9 +113,9 @@ std::unique_ptr<ObserverContext> begin_operator(const RecordFunction& call) {
   constexpr std::string_view kOwn = "aten::";
   const std::string_view name = torch.name(&call);
   const bool is_own = name.starts_with(kOwn) && torch.inputs_at != 0;
-  if (!is_own && !thread.frame) return nullptr;
+  if (!is_own && !innermost) return nullptr;
   auto frame = std::make_unique<Frame>();
-  if (Frame* outer = frame->outer = thread.frame) {
+  if (Frame* outer = frame->outer = innermost) {
     frame->is_stale = outer->is_stale || outer->has_launched;
   } else {
     look_for_optimizer();
@@ -225,7 +125,7 @@ std::unique_ptr<ObserverContext> begin_operator(const RecordFunction& call) {
   } catch (const std::exception&) {
     frame->rule = nullptr;
   }
-  thread.frame = frame.get();
+  innermost = frame.get();
   return frame;
 }
 
@@ -259,10 +159,10 @@ void end_operator(const RecordFunction& call, ObserverContext* context) {
     return;
   }
   const Frame& frame = *static_cast<Frame*>(context);
-  if (thread.frame != &frame) return;  // A scope that ends late, or on another thread.
-  thread.frame = frame.outer;
+  if (innermost != &frame) return;  // A scope that ends late, or on another thread.
+  innermost = frame.outer;
   const bool is_new = is_any_of(frame.name, {"empty", "empty_strided"});
-  const bool is_after_read = !frame.outer && thread.operators_left > 0;
+  const bool is_after_read = !frame.outer && is_following_integers();
   if (frame.name.empty() || (!frame.has_launched && !is_new && !frame.rule && !is_after_read))
     return;
   const Operands out = outputs_of(call);
@@ -283,26 +183,10 @@ void end_operator(const RecordFunction& call, ObserverContext* context) {
   }
 }
 
-// Each look searches the whole heap. Most jobs need only one.
-void look_for_idle_weights() {
-  constexpr uint64_t kStepsWithALook = 32;
-  static std::atomic<uint64_t> steps;
-  static std::atomic<bool> are_all_trained;
-  const uint64_t step = ++steps;
-  if (are_all_trained || !torch.tell_recorder ||
-      (step > kStepsWithALook && !std::has_single_bit(step)))
-    return;
-  are_all_trained = !has_idle_weights();
-  tell(are_all_trained ? Caveat::kWeightsTrained : Caveat::kWeightsIdle);
-}
-
 std::unique_ptr<ObserverContext> begin_scope(const RecordFunction&) { return nullptr; }
 
 void end_scope(const RecordFunction& call, ObserverContext*) {
-  if (!std::string_view(torch.name(&call)).starts_with("Optimizer.step#")) return;
-  torch.has_optimizer = torch.has_stepped = true;
-  look_for_idle_weights();
-  tell(Caveat::kOptimizerStep);
+  if (std::string_view(torch.name(&call)).starts_with("Optimizer.step#")) note_optimizer_step();
 }
 
 template <class Function>
@@ -319,7 +203,7 @@ void observe() {
   void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   if (!library) return void(dlerror());
   if (has_begun.test_and_set()) return;
-  if (!find(torch.tell_recorder, RTLD_DEFAULT, "vramtrace_caveat")) dlerror();
+  find_recorder();
   uint64_t (*add)(RecordFunctionCallback) = nullptr;
   if (!find(torch.name, library, "_ZNK2at14RecordFunction4nameEv") ||
       !find(torch.input_count, library, "_ZNK2at14RecordFunction10num_inputsEv") ||
@@ -337,12 +221,12 @@ void observe() {
 }
 
 bool answers_for_kernel() {
-  if (!thread.frame || thread.frame->name.empty()) return false;
-  return thread.frame->has_launched = true;
+  if (!innermost || innermost->name.empty()) return false;
+  return innermost->has_launched = true;
 }
 
 Reading reading(size_t bytes) {
-  const Frame* frame = thread.frame;
+  const Frame* frame = innermost;
   if (!frame || frame->name.empty()) return {};
   for (const Frame* asker = frame; asker; asker = asker->outer) {
     if (asker->flag && bytes == 1) return {.answer = *asker->flag};
