@@ -19,7 +19,8 @@ struct Known {
         length,
         {period == bytes ? pattern.substr(offset, length)
                          : (pattern + pattern).substr(offset % period, std::min(period, length)),
-         contents.certainty}};
+         contents.certainty},
+        is_kept};
   }
 
   void write(char* out) const {
@@ -31,6 +32,7 @@ struct Known {
 
   size_t bytes;
   Contents contents;
+  bool is_kept = false;
 };
 
 struct Remembered {
@@ -64,6 +66,13 @@ auto first_overlap(CUdeviceptr base) {
   if (next == remembered().known.begin()) return next;
   const auto before = std::prev(next);
   return before->first + before->second.bytes > base ? before : next;
+}
+
+void forget_all_but_the_kept() {
+  std::erase_if(remembered().known, [](const auto& entry) {
+    if (!entry.second.is_kept) remembered().bytes -= entry.second.contents.pattern.size();
+    return !entry.second.is_kept;
+  });
 }
 
 void remember(CUdeviceptr base, Known known) {
@@ -128,7 +137,7 @@ std::optional<Contents> recall_contents(CUdeviceptr base, size_t bytes) {
 
 void store_contents(CUdeviceptr base, size_t bytes, Contents contents) {
   forget_contents(base, bytes);
-  if (remembered().bytes > kMostRememberedBytes) remembered() = {};
+  if (remembered().bytes > kMostRememberedBytes) forget_all_but_the_kept();
   remember(base, {bytes, std::move(contents)});
 }
 
@@ -145,8 +154,14 @@ void forget_contents(CUdeviceptr base, size_t bytes) {
   }
 }
 
+void keep_contents(CUdeviceptr base, size_t bytes) {
+  for (auto next = first_overlap(base);
+       next != remembered().known.end() && next->first < base + bytes; ++next)
+    next->second.is_kept = true;
+}
+
 void age_contents() {
-  if (!is_answered_for && !pytorch::answers_for_kernel()) remembered() = {};
+  if (!is_answered_for && !pytorch::answers_for_kernel()) forget_all_but_the_kept();
 }
 
 void move_bytes(CUdeviceptr to, CUdeviceptr from, size_t bytes) {

@@ -33,6 +33,8 @@ void fill_bytes(CUdeviceptr to, uint32_t pattern, size_t pattern_bytes, size_t c
 std::optional<Contents> recall_contents(CUdeviceptr base, size_t bytes);
 void store_contents(CUdeviceptr base, size_t bytes, Contents contents);
 void forget_contents(CUdeviceptr base, size_t bytes);
+// They stay until they are stored or forgotten, whatever kernels run.
+void keep_contents(CUdeviceptr base, size_t bytes);
 // A kernel has run. Unless somebody answers for what it wrote, it may have written anywhere.
 void age_contents();
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "simulator/driver/driver.h"
+
 namespace vramtrace::simulator::pytorch {
 namespace {
 
@@ -17,6 +19,21 @@ int64_t count_selected(const Operand& mask) {
   const std::vector<Number>& numbers = mask.elements.value().numbers;
   const int64_t zeros = std::ranges::count(numbers, 0);
   return numbers.size() == 1 ? all * (1 - zeros) : all - zeros;
+}
+
+Sizing sizing_by_mask(const Operand& expanded) {
+  // One that is repeated along a model's width is too large to compute, and need not be.
+  Operand mask = expanded;
+  for (size_t axis = 0; axis < mask.sizes.size(); ++axis) {
+    if (mask.strides[axis] == 0) mask.sizes[axis] = 1;
+  }
+  if (mask.count() != expanded.count()) mask.elements.reset(), mask.recall();
+  const auto count = count_selected(mask) * static_cast<int64_t>(expanded.count() / mask.count());
+  if (!is_known(mask)) return {count, Caveat::kMadeUpSize};
+  // It must select as many in backward(), even if a Triton kernel runs in between.
+  api([&] { keep_contents(mask.address, mask.span); });
+  return {count,
+          mask.count() >= kLeastDataMask ? std::optional(Caveat::kSizeByData) : std::nullopt};
 }
 
 Result selected_places(const Operands& in, const Operand& out) {
@@ -96,8 +113,7 @@ Sizing sizing_of(std::string_view name, const Operands& in) {
   const auto all = static_cast<int64_t>(input.count());
   const auto doubt = is_known(input) ? std::nullopt : std::optional(Caveat::kMadeUpSize);
   if (name == "nonzero") {
-    const bool is_data = !doubt && input.count() >= kLeastDataMask;
-    return {count_selected(input), is_data ? Caveat::kSizeByData : doubt};
+    return sizing_by_mask(input);
   }
   if (name == "_unique" || name == "_unique2") {
     const Result distinct = distinct_values(in, input);

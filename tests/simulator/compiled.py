@@ -21,5 +21,8 @@ def fill(out, BLOCK: tl.constexpr):
 
 
 numbers = torch.zeros(128, device="cuda")
+weights = torch.ones(6, device="cuda", requires_grad=True)
+chosen = weights[torch.arange(6, device="cuda") % 3 == 0]
 fill[(1,)](numbers)
+chosen.sum().backward()  # The mask must select as many as it did before.
 assert len(numbers.nonzero()) == 128, "after a kernel of the job's own, no value is known"

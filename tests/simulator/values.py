@@ -26,6 +26,7 @@ a[0].argmax(); a.argmin(1); a.argmax(); a.max(1).indices; a[b[:2] - 1]; a[:, b -
 a[b[:2] - 1, b[:2]]; a[a[:, 0] > 0]; a.gather(1, a.abs() % 4); a.flip(1); nn.functional.one_hot(b)
 a.sort(0).values; a.sort(stable=True, descending=True).indices; a[:2].topk(2).indices
 a.topk(2, 0, largest=False).values; (torch.arange(500_000) % 3).to(a.device).view(500, -1).sum(1)
+a[:, :2].gt(0).view(3, 2, 1).expand(3, 2, 10**6).nonzero().shape
 a[1].argsort(); torch.equal(a, a + 1); torch.equal(a, a * 1)
 a.new_ones(3000, 1000).sum(); a.new_zeros(3000, 1000).nonzero().shape; a.clone().add_(b).mul_(2)
 a.clone().fill_(5); a.clone().zero_(); a.view(1, 3, 1, 2, 1, 2).sum(3); a + 2**60 + 1
