@@ -58,13 +58,13 @@ TEST_F(GpuBundle, LongPassesEveryOtherCheckOnTwoSimulatedGpus) {
       test_gpu({"--simulate", "2", "--python", cache_path("trainers/bin/python"), "--only",
                 "^(?!Sample|Overhead)|deep_queue|device_guard|pinned_segment"});
   EXPECT_EQ(result.status, 0) << result.out << result.err;
-  expect_rows(
-      result,
-      {"held by multicast +\\| ok", "cudaMallocAsync: most tensor bytes +\\| ok",
-       "torch.compile with graphs: most tensor bytes +\\| ok", "generate..: no false alarm +\\| ok",
-       "ResNet: direct bytes have owners +\\| ok",
-       "checkpointing fits, and frees what it promised +\\| ok", "First use: sort +\\| noted",
-       "6 runs of 2 samples +\\| ok", "needs kernels of a given length: deep_queue"});
+  expect_rows(result,
+              {"held by multicast +\\| ok", "cudaMallocAsync: most tensor bytes +\\| ok",
+               "torch.compile with graphs: most tensor bytes +\\| ok",
+               "generate..: no false alarm +\\| ok", "ResNet: direct bytes have owners +\\| ok",
+               "checkpointing fits, and frees what it promised +\\| ok",
+               "First use: sort +\\| noted", "figure for the total is within the margin +\\| ok",
+               "6 runs of 2 samples +\\| ok", "needs kernels of a given length: deep_queue"});
 }
 
 TEST_F(GpuBundle, LongRunsHealthySamplesOfTwoGpusOnOne) {
