@@ -15,6 +15,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <iterator>
 
 #include "simulator/guard/changes.h"
 #include "simulator/guard/listing.h"
