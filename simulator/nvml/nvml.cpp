@@ -3,6 +3,7 @@
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <cuda.h>
 #include <nvml.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -89,7 +90,7 @@ nvmlReturn_t running_processes(nvmlDevice_t device, unsigned* count, Info* infos
     const unsigned room = std::exchange(*count, 0);
     std::this_thread::sleep_for(std::chrono::nanoseconds(library().settings.list_ns));
     for (Process* process : library().machine->processes()) {
-      if (process->alive && process->pid == gettid()) ++process->process_lists;
+      if (process->alive && process->pid == syscall(SYS_gettid)) ++process->process_lists;
       const Account& account = process->gpus[device->gpu];
       if (!process->alive || (account.contexts == 0 && account.device.now.charged == 0)) continue;
       if (++*count > room) continue;

@@ -17,7 +17,7 @@ class LargeModels(ScratchTest):
             answer = json.loads(self.command(*fit).stdout)
             self.assertLessEqual(len(answer["trials"]), 8)
             self.assertGreater(answer["peak_bytes"], 0.85 * answer["capacity_bytes"])
-            weights = answer["peak"]["roles"]["parameters"]
+            weights = answer["peak"]["tensor_roles"]["parameters"]
             self.assertAlmostEqual(weights / (parameters * width), 1, delta=0.02)
             self.assertEqual(answer["warnings"], [])
         self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10, 4096 * MIB)
