@@ -12,9 +12,10 @@ namespace vramtrace {
 class TemporaryFolder {
  public:
   explicit TemporaryFolder(const std::string& name) {
-    const char* parent = std::getenv("TMPDIR");
-    path_ = std::filesystem::absolute(parent != nullptr && *parent != '\0' ? parent : "/tmp") /
-            (name + "-XXXXXX");
+    std::error_code error;
+    const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
+    if (error) throw std::system_error(error, "TMPDIR names no usable folder");
+    path_ = absolute(parent) / (name + "-XXXXXX");
     if (mkdtemp(path_.data()) == nullptr) {
       throw std::system_error(errno, std::generic_category(),
                               "cannot create " + path_ + ", under TMPDIR");
