@@ -42,6 +42,16 @@ uint64_t size_argument(const std::string& option, const std::string& text) {
   return size;
 }
 
+std::optional<uint32_t> count_argument(const std::string& option,
+                                       const std::optional<std::string>& text, const char* things) {
+  if (!text) return std::nullopt;
+  const uint32_t count = whole_number(*text).value_or(0);
+  if (count == 0)
+    throw std::invalid_argument(
+        fmt::format("{} '{}': give a number of {}, from 1", option, *text, things));
+  return count;
+}
+
 std::vector<uint64_t> sizes_argument(const std::string& option, const std::string& text) {
   std::vector<uint64_t> sizes;
   for (const std::string& item : list_argument(option, text)) {

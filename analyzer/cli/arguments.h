@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,6 +11,10 @@
 namespace vramtrace {
 
 uint64_t size_argument(const std::string& option, const std::string& text);
+
+// A whole number of `things`, from 1. Nothing when the option was not given.
+std::optional<uint32_t> count_argument(const std::string& option,
+                                       const std::optional<std::string>& text, const char* things);
 
 // "16GiB,4GiB"
 std::vector<uint64_t> sizes_argument(const std::string& option, const std::string& text);

@@ -16,13 +16,6 @@ namespace vramtrace {
 
 namespace {
 
-size_t rows_argument(const std::string& text) {
-  const uint32_t rows = whole_number(text).value_or(0);
-  if (rows == 0)
-    throw std::invalid_argument(fmt::format("--top '{}': give a number of rows, from 1", text));
-  return rows;
-}
-
 void require_failure(const Job& job) {
   for (const auto& process : job.processes) {
     if (std::ranges::any_of(process->gpus, [](const GpuUse& use) { return use.at.has_value(); }))
@@ -37,7 +30,7 @@ void require_failure(const Job& job) {
 int report_command(const ReportOptions& options) {
   if (!is_any(options.by, {"line", "module"}))
     throw std::invalid_argument(fmt::format("--by '{}': give line or module", options.by));
-  const auto rows = options.top ? std::optional(rows_argument(*options.top)) : std::nullopt;
+  const auto rows = count_argument("--top", options.top, "rows");
   LoadOptions loading{.user_code = options.user_code};
   Report::Moment moment = options.at == "end" ? Report::Moment::kEnd : Report::Moment::kPeak;
   if (options.at == "oom") {

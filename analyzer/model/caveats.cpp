@@ -48,9 +48,9 @@ bool has_optimizer_stepped(const Process& process) {
          });
 }
 
-std::optional<std::string> idle_optimizer_warning(const Process& process) {
+std::optional<std::string> idle_optimizer_warning(const Process& process,
+                                                  const std::vector<uint32_t>& reads) {
   const ledger::State& state = process.state();
-  const std::vector<uint32_t> reads = stacks_with(process, Caveat::kMadeUpRead);
   const bool was_training = state.now.step > 0 || (state.awaits_backward && !reads.empty());
   if (!process.records->caveats.contains(Caveat::kOptimizer) || !was_training ||
       process.has_failed() || has_optimizer_stepped(process)) {
@@ -102,7 +102,8 @@ std::vector<std::string> made_up_value_warnings(const Process& process) {
         "such values at " +
         caveat_lines(process, {reads.rbegin(), reads.rend()}));
   }
-  if (auto warning = idle_optimizer_warning(process)) warnings.push_back(std::move(*warning));
+  if (auto warning = idle_optimizer_warning(process, reads))
+    warnings.push_back(std::move(*warning));
   return warnings;
 }
 

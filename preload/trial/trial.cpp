@@ -29,7 +29,6 @@ constexpr uint64_t kTimeForFurtherPasses = 15 * kSecond;
 // What the ledger says now.
 struct Standing {
   ledger::Moment now;
-  uint32_t backward_passes = 0;
   bool job_marks_steps = false;
   bool ran_out = false;
   uint64_t live_bytes = 0;
@@ -54,7 +53,7 @@ class Trial {
     const std::lock_guard lock(mutex_);
     const Standing standing = read_standing();
     const ledger::Moment& now = standing.now;
-    progress_.backward_passes = standing.backward_passes;
+    progress_.backward_passes = standing.job_marks_steps ? 0 : now.step;
     has_optimizer_ = has_optimizer_ || !mark;
     if (standing.job_marks_steps) {
       if (mark == Mark::kStep) count_step(standing, now.step);
@@ -93,7 +92,7 @@ class Trial {
     Standing standing;
     trace::read_ledger(true, 60 * kSecond, [&](const Ledger& ledger) {
       const ledger::State& state = ledger.state();
-      standing = {state.now, state.job_marks_steps ? 0 : state.now.step, state.job_marks_steps};
+      standing = {state.now, state.job_marks_steps};
       standing.ran_out = std::ranges::any_of(
           state.failures, [](auto& failures) { return failures.memory == Memory::kTensor; });
       for (size_t device = 0; device < format::kMaxDevices; ++device) {

@@ -32,14 +32,6 @@ constexpr uint64_t kUnlimitedBytes = uint64_t{4} << 40;
 constexpr double kMarginShare = 0.03;
 constexpr uint64_t kMarginForNccl = uint64_t{1} << 30;
 
-std::optional<uint32_t> steps_argument(const std::optional<std::string>& text) {
-  if (!text) return std::nullopt;
-  const uint32_t steps = whole_number(*text).value_or(0);
-  if (steps == 0)
-    throw std::invalid_argument(fmt::format("--steps '{}': give a number of steps, from 1", *text));
-  return steps;
-}
-
 FitReport describe_machine(const FitOptions& options) {
   const std::vector<uint64_t> memory = memory_of(options.machine);
   if (std::ranges::min(memory) != std::ranges::max(memory))
@@ -117,7 +109,7 @@ void add_doubts(FitReport& report) {
 
 int search(const FitOptions& options, const Command& command) {
   FitReport report = describe_machine(options);
-  const std::optional<uint32_t> steps = steps_argument(options.steps);
+  const std::optional<uint32_t> steps = count_argument("--steps", options.steps, "steps");
   require_program(command);
   unsetenv("CUDA_VISIBLE_DEVICES");  // It speaks of this machine's GPUs.
   const Interruptible interruptible;

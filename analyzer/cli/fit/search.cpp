@@ -76,11 +76,12 @@ double guess_limit(std::span<const Trial> trials, std::span<const Trial* const> 
                    const Trial* failing, double usable) {
   const double low = value_of(*fitting[0]);
   const double high = failing != nullptr ? value_of(*failing) : HUGE_VAL;
-  const bool has_passed_the_guess = fitting.size() > 2 && low - value_of(*fitting[1]) == 1 &&
-                                    limit_with_cache(fitting, usable) < low + 2;
+  const double until_full = limit_with_cache(fitting, usable);
+  const bool has_passed_the_guess =
+      fitting.size() > 2 && low - value_of(*fitting[1]) == 1 && until_full < low + 2;
   const bool emptying_helps =
       has_passed_the_guess || std::ranges::any_of(fitting, &Trial::has_emptied_cache);
-  const double with_cache = emptying_helps ? HUGE_VAL : limit_with_cache(fitting, usable);
+  const double with_cache = emptying_helps ? HUGE_VAL : until_full;
   if (with_cache < high) return with_cache;
   const double ceiling = std::min(high, extrapolate(fitting, usable) + 1);
   if (failing == nullptr) return ceiling;
