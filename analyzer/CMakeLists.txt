@@ -4,6 +4,7 @@ find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(DW_LIBRARY dw REQUIRED)
 find_library(ELF_LIBRARY elf REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/cli/(main\\.cpp$|doctor/probes/)")
@@ -11,7 +12,7 @@ add_library(vramtrace_analyzer STATIC ${sources})
 target_link_libraries(vramtrace_analyzer
   PUBLIC vramtrace_proto fmt::fmt
   PRIVATE vramtrace_schema nlohmann_json::nlohmann_json ${DW_LIBRARY} ${ELF_LIBRARY} Threads::Threads
-          ZLIB::ZLIB)
+          ZLIB::ZLIB ${UTF8PROC_LIBRARY})
 # Events pass through proto/ only, so the analyzer's own code may as well compile quickly.
 target_compile_options(vramtrace_analyzer PRIVATE $<$<CONFIG:Release>:-O1>)
 

@@ -4,4 +4,4 @@ target_link_libraries(native_worker PRIVATE cuda_headers simulated_cudart_13 sim
                       Threads::Threads)
 
 add_custom_target(benchmarks)
-add_dependencies(benchmarks product native_worker long_run)
+add_dependencies(benchmarks product native_worker long_run many_stacks)

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <ctime>
@@ -105,12 +106,33 @@ double events_on(unsigned thread_count) {
   return sum / thread_count / 2;
 }
 
+// A million blocks are taken and kept, more come and go, and all are freed. Each call is timed.
+double longest_pause() {
+  std::vector<void*> kept(1'000'000);
+  check(cudaSetDevice(0));
+  double longest = 0;
+  const auto timed = [&](auto call) {
+    const double start = nanoseconds(CLOCK_MONOTONIC);
+    check(call());
+    longest = std::max(longest, nanoseconds(CLOCK_MONOTONIC) - start);
+  };
+  for (void*& block : kept) timed([&] { return cudaMalloc(&block, 512); });
+  for (size_t turn = 0; turn < 5 * kept.size(); ++turn) {
+    void* block = nullptr;
+    timed([&] { return cudaMalloc(&block, 512); });
+    timed([&] { return cudaFree(block); });
+  }
+  for (void* block : kept) timed([&] { return cudaFree(block); });
+  return longest;
+}
+
 }  // namespace
 
 int main() {
   const std::map<std::string, std::function<double()>> workloads = {
       {"malloc", host_allocations},
       {"cudaMalloc", device_allocations},
+      {"pause", longest_pause},
       {"launch", launches},
       {"counter-and-clock", counter_and_clock},
       {"one-thread", [] { return events_on(1); }},

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import glob
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -17,6 +19,7 @@ from harness import Bench, measure, spread
 
 HERE = Path(__file__).resolve().parent
 TORCH_WORKER = (sys.executable, HERE / "torch_worker.py")
+WARM_ROUNDS = 10
 
 Rows = Iterator[Tuple[str, str, str]]  # The measure, its result, and what it was worked out from.
 
@@ -36,7 +39,7 @@ def overhead(bench: Bench) -> Rows:
         }
 
     turns = [(name, "tensors") for name in ("default", "none", "python", "native", "all")]
-    turns += [(name, "mlp") for name in ("default", "none", "python")]
+    turns += [("default", "eval"), ("default", "no-eval")]
     rounds = bench.interleave(commands, turns)
     for ours, peer, title in (
         ("default", "python", 'Added time a tensor, against `stacks="python"`'),
@@ -46,13 +49,39 @@ def overhead(bench: Bench) -> Rows:
             [r[name, "tensors"] - r["none", "tensors"] for r in rounds] for name in (ours, peer)
         )
         yield ratio_row(title, mine, theirs)
-    ours_, peer_ = (
-        [r[name, "mlp"] / r["none", "mlp"] for r in rounds] for name in ("default", "python")
+    yield ratio_row(
+        "A tensor's time with one `eval()` a step, against the same job without",
+        *([r["default", workload] for r in rounds] for workload in ("eval", "no-eval")),
     )
+
+
+def step(bench: Bench) -> Rows:
+    """The writer works in bursts, so each figure is a worker's processor time over all rounds."""
+    times: dict[str, list[float]] = {"none": [], "ours": [], "peer": []}
+    for _ in range(bench.generations):
+        commands = {
+            "none": bench.plain(*TORCH_WORKER),
+            "ours": bench.recorded(*TORCH_WORKER),
+            "peer": bench.plain(*TORCH_WORKER, "python"),
+        }
+        with contextlib.ExitStack() as stack:
+            workers = {
+                name: stack.enter_context(bench.worker(argv)) for name, argv in commands.items()
+            }
+            for name, ask in workers.items():
+                for _ in range(WARM_ROUNDS):
+                    ask("mlp")
+                times[name].append(-ask("processor-time"))
+            for _ in range(5 * bench.rounds):
+                for ask in random.sample(list(workers.values()), len(workers)):
+                    ask("mlp")
+            for name, ask in workers.items():
+                times[name][-1] += ask("processor-time")
+    ours, peer = ([a / b for a, b in zip(times[name], times["none"])] for name in ("ours", "peer"))
     yield (
-        "Step time of a launch-bound training loop",
-        spread(ours_, "x"),
-        f"the peer: {spread(peer_, 'x')}",
+        "A launch-bound training step, processor time of all threads",
+        spread(ours, "x"),
+        f"the peer: {spread(peer, 'x')}",
     )
 
 
@@ -149,6 +178,43 @@ def scale(bench: Bench) -> Rows:
     )
 
 
+def stacks(bench: Bench) -> Rows:
+    job = built(bench, "tests/bin/many_stacks")
+    reports = []
+    for count in (2_000, 20_000):
+        measure(bench.recorded(job, count, 20))
+        reports.append([bench.vramtrace, "report", bench.last_trace()])
+    few, many = zip(*([measure(one)[0] for one in reports] for _ in range(bench.rounds)))
+    yield (
+        "`report` on 20,000 stacks that call `cudaFree`, against 2,000",
+        spread([a / b for a, b in zip(many, few)], "x"),
+        f"{statistics.median(many):.2g} s against {statistics.median(few):.2g} s",
+    )
+    # Without the launcher, whose own reading of the trace would count.
+    preload = ["env", f"LD_PRELOAD={built(bench, 'lib/libvramtrace.so')}"]
+    preload.append(f"VRAMTRACE_OUTPUT={bench.scratch / 'busy'}")
+    ours, bare = (measure(bench.plain(*words, job, 70_000, 100))[1] for words in (preload, []))
+    yield "The recorder's memory with 70,000 busy stacks", f"{(ours - bare) / 2**20:.0f} MiB", ""
+
+
+def pause(bench: Bench) -> Rows:
+    for blocks, worker in (
+        ("tensors", TORCH_WORKER),
+        ("blocks of `cudaMalloc`", [built(bench, "benchmarks/native_worker")]),
+    ):
+        ours: list[float] = []
+        bare: list[float] = []
+        for _ in range(bench.generations):
+            for figures, command in ((ours, bench.recorded), (bare, bench.plain)):
+                with bench.worker(command(*worker)) as ask:
+                    figures.append(ask("pause") / 1e6)
+        yield (
+            f"The longest pause of the job's thread, with a million live {blocks}",
+            spread(ours, " ms"),
+            f"unrecorded: {spread(bare, ' ms')}",
+        )
+
+
 def latency(bench: Bench) -> Rows:
     preload = {"LD_PRELOAD": str(built(bench, "lib/libvramtrace.so"))}
     added = [(measure(["true"], preload)[0] - measure(["true"])[0]) * 1e3 for _ in range(200)]
@@ -195,7 +261,8 @@ def census(bench: Bench) -> Rows:
 
 
 GROUPS: dict[str, Callable[[Bench], Rows]] = {
-    group.__name__: group for group in (overhead, native, training_trace, scale, latency, census)
+    group.__name__: group
+    for group in (overhead, step, native, training_trace, scale, stacks, pause, latency, census)
 }
 
 

@@ -3,15 +3,20 @@
 With an argument, PyTorch's own recorder runs with that as its `stacks`.
 """
 
+from __future__ import annotations
+
+import gc
 import pickle
 import sys
 import time
-from typing import Callable, Dict
+from typing import Callable
 
 import torch
 
 DEPTH = 30
 DEVICE = torch.device("cuda:0")
+LINES = 300
+LONG_MODEL = eval("lambda weight: (\n" + "torch.empty_like(weight) is None,\n" * LINES + ")")
 
 mlp = torch.nn.Sequential(
     *(layer for _ in range(8) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU()))
@@ -37,6 +42,33 @@ class Tensors(torch.nn.Module):  # type: ignore[misc]
         return (time.perf_counter_ns() - start) / count
 
 
+def tensors_of_step(last_line: Callable[[torch.Tensor], object]) -> float:
+    """Each tensor has a stack of its own, as in a model."""
+    steps, weight = 20, torch.ones(8, device=DEVICE)
+    start = time.thread_time_ns()
+    for _ in range(steps):
+        LONG_MODEL(weight)
+        last_line(weight)
+    return (time.thread_time_ns() - start) / steps / LINES
+
+
+def longest_pause() -> float:
+    """While a million tensors are made and kept, more come and go, and all are freed."""
+    gc.disable()
+    kept: list[torch.Tensor | None] = [None] * 1_000_000
+    longest, last = 0, time.perf_counter_ns()
+    for turn in range(7_000_000):
+        if turn < 1_000_000:
+            kept[turn] = torch.empty(8, device=DEVICE)
+        elif turn < 6_000_000:
+            torch.empty(8 + turn % 999, device=DEVICE)
+        else:
+            kept[turn - 6_000_000] = None
+        now = time.perf_counter_ns()
+        longest, last = max(longest, now - last), now
+    return longest
+
+
 def train(model: torch.nn.Module, shape: torch.Size, steps: int) -> float:
     start = time.perf_counter_ns()
     for _ in range(steps):
@@ -55,10 +87,14 @@ def dump_snapshot() -> float:
     return sum(entry["action"] != "free_requested" for entry in snapshot["device_traces"][0])
 
 
-WORKLOADS: Dict[str, Callable[[], float]] = {
+WORKLOADS: dict[str, Callable[[], float]] = {
     "tensors": Tensors(),
     "mlp": lambda: train(mlp, torch.Size((32, 64)), 100),
     "transformer": lambda: train(transformer, torch.Size((8, 32, 128)), 50),
+    "no-eval": lambda: tensors_of_step(lambda weight: weight * 2),
+    "eval": lambda: tensors_of_step(lambda weight: eval("weight * 2")),
+    "pause": longest_pause,
+    "processor-time": time.process_time_ns,
     "snapshot": dump_snapshot,
 }
 

@@ -24,6 +24,10 @@ target_link_options(recorder PRIVATE -static-libstdc++ -shared-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LINKER:--exclude-libs,ALL,--gc-sections,--as-needed,--no-undefined,--build-id,-z,now,-z,nodelete)
 
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_custom_command(TARGET recorder POST_BUILD VERBATIM
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/hide_decoys.py $<TARGET_FILE:recorder>)
+
 # A private copy, so that the machine that runs the job need not have libunwind.
 find_file(VRAMTRACE_LIBUNWIND libunwind.so.8 PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES}
           PATH_SUFFIXES lib REQUIRED)

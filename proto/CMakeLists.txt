@@ -3,7 +3,7 @@ find_path(ZSTD_INCLUDE_DIR zstd.h REQUIRED)
 find_library(ZSTD_STATIC_LIBRARY libzstd.a REQUIRED)
 
 # What the recorder links too, so it must not need the protobuf library.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ledger/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ledger/*.cpp secrets/*.cpp)
 add_library(vramtrace_proto STATIC ${sources})
 set_target_properties(vramtrace_proto PROPERTIES CXX_VISIBILITY_PRESET hidden)
 # Replaying events is nearly all of a report's time, and -O3 takes a sixth off it.

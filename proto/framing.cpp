@@ -74,12 +74,13 @@ BlockEncoder::BlockEncoder() : context_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
 void BlockEncoder::append(BlockKind kind, std::string_view message, std::string& out) {
   const size_t bound = ZSTD_compressBound(message.size());
   if (bound > format::kMaxBlockBytes) throw std::runtime_error("a block is over the size limit");
-  const size_t start = out.size();
-  out.resize(start + sizeof(BlockHeader) + bound);
-  size_t stored = ZSTD_compress2(context_.get(), out.data() + start + sizeof(BlockHeader), bound,
-                                 message.data(), message.size());
+  // Most of it is never touched, and so takes no memory.
+  const auto frame = std::make_unique_for_overwrite<char[]>(bound);
+  size_t stored =
+      ZSTD_compress2(context_.get(), frame.get(), bound, message.data(), message.size());
   if (ZSTD_isError(stored) != 0) throw std::runtime_error(ZSTD_getErrorName(stored));
-  out.resize(start + sizeof(BlockHeader) + stored);
+  const size_t start = out.size();
+  out.append(sizeof(BlockHeader), '\0').append(frame.get(), stored);
   stored = pad_block(out, stored, message.size() / kMaxExpansion + 1);
   BlockHeader header{static_cast<uint32_t>(kind), static_cast<uint32_t>(stored)};
   header.check = header.expected_check();
@@ -137,7 +138,7 @@ bool BlockReader::read_header() {
   FileHeader header;
   fseeko(file_.get(), 0, SEEK_SET);
   const bool whole = read_exactly(&header, sizeof header);
-  if (header.magic != FileHeader().magic) {
+  if (header.magic != FileHeader().magic || (whole && header.version == 0)) {
     fail(State::kRefused, "it is not a vramtrace file");
   } else if (!whole) {
     fail(State::kTorn, ftello(file_.get()) == 0 ? "it is empty" : "its header is cut short");

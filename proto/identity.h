@@ -18,6 +18,7 @@ struct Identity {
   bool simulated = false;
   bool native_tensor_stacks = false;
   uint64_t max_size = 0;
+  uint64_t exec_unix_ns = 0;
 };
 
 }  // namespace vramtrace

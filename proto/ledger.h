@@ -29,8 +29,11 @@ class Ledger {
   std::string checkpoint() const;
   // Throws std::runtime_error when the message is malformed or over a limit.
   static Ledger restore(std::string_view message);
+  // How many events a checkpoint stands for, without reading the rest. Throws likewise.
+  static uint64_t events_before(std::string_view message);
 
   const ledger::State& state() const { return state_; }
+  size_t live_block_count() const { return blocks_.size(); }
   // In no particular order.
   std::vector<ledger::Block> live_blocks() const;
   void for_each_live_block(const auto& visit) const {

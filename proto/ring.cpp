@@ -24,7 +24,7 @@ struct Contents {
 
   bool is_format_1 = false;
   std::vector<Slot> slots;  // Those that are stamped and whole, oldest first.
-  size_t damaged = 0;
+  Survey survey;
 };
 
 Contents contents_of(std::string_view file) {
@@ -36,7 +36,10 @@ Contents contents_of(std::string_view file) {
   }
   if (header.version > format::kVersion) throw std::runtime_error("it has a newer format version");
 
-  Contents contents{.is_format_1 = header.version == 1};
+  Contents contents{.is_format_1 = header.version == 1, .survey = {header.version, header.slots}};
+  const size_t whole_bytes = sizeof header + header.slots * sizeof(Slot);
+  if (file.size() > whole_bytes) throw std::runtime_error("it is longer than its header says");
+  contents.survey.is_cut_short = file.size() < whole_bytes;
   const size_t present = std::min<size_t>(header.slots, file.size() / sizeof(Slot) - 1);
   for (size_t place = 0; place < present; ++place) {
     Slot slot;
@@ -46,7 +49,7 @@ Contents contents_of(std::string_view file) {
         (contents.is_format_1 || slot.checksum == checksum(slot.stamp, slot.payload))) {
       contents.slots.push_back(slot);
     } else {
-      ++contents.damaged;
+      ++contents.survey.damaged;
     }
   }
   std::ranges::sort(contents.slots, {}, &Slot::stamp);
@@ -72,10 +75,11 @@ void read_record(const Contents& contents, size_t first, const Visitor& visitor)
 
 }  // namespace
 
-void read(std::string_view file, const Visitor& visitor) {
-  const Contents contents = contents_of(file);
+Survey read(std::string_view file, const Visitor& visitor) {
+  Contents contents = contents_of(file);
   const std::vector<Slot>& slots = contents.slots;
   for (size_t at = 0; at < slots.size(); ++at) {
+    contents.survey.numbers.push_back(number_of(slots[at]));
     const auto content = static_cast<Content>(slots[at].stamp & 0xFF);
     if (content == Content::kRecordStart) {
       read_record(contents, at, visitor);
@@ -88,19 +92,10 @@ void read(std::string_view file, const Visitor& visitor) {
       }
     }
   }
-  if (contents.damaged > 0) {
-    throw std::runtime_error("the checksum fails in " + std::to_string(contents.damaged) +
-                             " of its slots");
-  }
+  return std::move(contents.survey);
 }
 
-bool is_cut_short(std::string_view file) {
-  Header header;
-  std::memcpy(&header, file.data(), sizeof header);
-  return file.size() < sizeof header + header.slots * sizeof(Slot);
-}
-
-std::string snapshot(const std::string& path) {
+Snapshot snapshot(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0) throw std::runtime_error(std::strerror(errno));
   struct stat status = {};
@@ -113,12 +108,13 @@ std::string snapshot(const std::string& path) {
   std::string first = copy();
   const std::string second = copy();
   close(descriptor);
+  const bool was_changing = first != second;
   for (size_t at = sizeof(Header); at + sizeof(Slot) <= first.size(); at += sizeof(Slot)) {
     if (at > second.size() || first.compare(at, sizeof(Slot), second, at, sizeof(Slot)) != 0) {
       std::memset(first.data() + at, 0, sizeof(Slot));
     }
   }
-  return first;
+  return {std::move(first), was_changing};
 }
 
 }  // namespace vramtrace::ring

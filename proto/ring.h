@@ -12,6 +12,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/event.h"
 #include "proto/format.h"
@@ -70,18 +71,28 @@ struct Visitor {
   std::function<void(uint64_t number, std::string_view record)> record;
 };
 
+// What a ring says beside its entries.
+struct Survey {
+  uint32_t version = 0;
+  uint32_t slots = 0;
+  size_t damaged = 0;  // Slots that fail their checksum, and are left out.
+  bool is_cut_short = false;
+  std::vector<uint64_t> numbers;  // Of the others, ascending.
+};
+
 // Passes on every complete entry of a ring file, in order. The caller skips those before the
 // `end_slot` of the last block that it read, and keeps the events' times from decreasing.
 // Take the copy of a live process's ring before reading its other files, or entries that move from
-// one to the other in between are missed. Throws std::runtime_error when `file` is no ring, or
-// after passing on the rest when a slot fails its checksum.
-void read(std::string_view file, const Visitor& visitor);
+// one to the other in between are missed. Throws std::runtime_error when `file` is no ring.
+Survey read(std::string_view file, const Visitor& visitor);
 
-// For a file that read() has accepted.
-bool is_cut_short(std::string_view file);
+struct Snapshot {
+  std::string bytes;
+  bool was_changing = false;
+};
 
 // Copies a ring file whose process may be writing to it. Slots that change meanwhile come back
 // empty. Throws std::runtime_error when the file cannot be read.
-std::string snapshot(const std::string& path);
+Snapshot snapshot(const std::string& path);
 
 }  // namespace vramtrace::ring

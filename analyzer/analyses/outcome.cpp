@@ -33,8 +33,7 @@ std::optional<JobFailure> failure_of(const Job& job) {
   std::vector<const Process*> failed;
   for (const auto& process : job.processes) {
     const auto& exit = process->records->exit;
-    const bool was_killed = command_failed && !process->records->recording_stopped &&
-                            !process->damaged && !process->gpus.empty();
+    const bool was_killed = command_failed && !process->is_cut_short() && !process->gpus.empty();
     if (exit ? exit->status != 0 : was_killed) failed.push_back(process.get());
   }
   // A launcher that only counted the GPUs fails because its workers did.
@@ -55,7 +54,7 @@ std::optional<JobFailure> failure_of(const Job& job) {
     return std::nullopt;
   }
   failure.is_before_first_step = std::ranges::none_of(job.processes, [](auto& process) {
-    return process->damaged || process->records->recording_stopped || has_done_a_step(*process);
+    return process->is_cut_short() || has_done_a_step(*process);
   });
   return failure;
 }

@@ -22,7 +22,7 @@ bool is_main_work(const Process& process, const Window& window, uint32_t stack) 
 std::optional<double> utilisation_of(const Process& process, const Window& window) {
   std::optional<double> sum;
   for (const GpuUse& use : process.gpus) {
-    if (workload_of(process.state(), use.gpu.ordinal).total < tuning::kOften) continue;
+    if (work_calls_of(process.device(use.gpu.ordinal)) < tuning::kOften) continue;
     if (const auto busy = utilisation_within(process, use.gpu.ordinal, window))
       sum = sum.value_or(0) + *busy;
   }
@@ -43,8 +43,7 @@ uint64_t modules_loaded_by(const Process& process, uint32_t stack) {
 
 // Tensors that were made beforehand, of which each gets a wait in each pass.
 const ledger::StackTotals* list_gone_through(const Process& process, const Calls& waits) {
-  if (workload_of(process.state(), waits.device).total > waits.count * tuning::kOften)
-    return nullptr;
+  if (work_calls_of(process.device(waits.device)) > waits.count * tuning::kOften) return nullptr;
   for (const ledger::StackTotals& totals : process.state().stacks) {
     const uint64_t blocks = totals.allocated.blocks;
     if (totals.memory == Memory::kTensor && blocks >= tuning::kMany &&
@@ -63,7 +62,7 @@ const ledger::StackTotals* list_gone_through(const Process& process, const Calls
 std::vector<Gaps> gaps_of(const Process& process) {
   if (process.gpus.empty()) return {};
   const auto work_on = [&](const GpuUse& use) {
-    return workload_of(process.state(), use.gpu.ordinal).total;
+    return work_calls_of(process.device(use.gpu.ordinal));
   };
   const GpuUse& home = *std::ranges::max_element(process.gpus, {}, work_on);
   std::map<uint32_t, Gaps> by_stack;

@@ -1,29 +1,9 @@
 #include "analyzer/analyses/time_spent.h"
 
-#include <algorithm>
-
-#include <cmath>
 #include "analyzer/analyses/tuning.h"
-
 #include "analyzer/base/numbers.h"
 
 namespace vramtrace {
-
-namespace {
-
-// Of calls that are evenly spread from one call count to another.
-double share_between(uint64_t from, uint64_t to, const Window& window) {
-  if (to <= from) return window.first.call_count <= to && to <= window.last.call_count ? 1 : 0;
-  return ratio(
-      less_or_zero(std::min(to, window.last.call_count), std::max(from, window.first.call_count)),
-      to - from);
-}
-
-uint64_t part(double share, uint64_t whole) {
-  return to_count(std::round(share * static_cast<double>(whole)));
-}
-
-}  // namespace
 
 std::optional<double> utilisation_within(const Process& process, uint16_t ordinal,
                                          const Window& window) {
@@ -41,32 +21,26 @@ std::optional<double> utilisation_within(const Process& process, uint16_t ordina
 }
 
 uint64_t part_within(const ledger::StackTotals& totals, const Window& window, uint64_t sum) {
-  double share = 0;
-  uint64_t from = totals.first.call_count;
-  for (const ledger::Span& span : totals.history) {
-    const uint64_t count =
-        &span == &totals.history.back() ? totals.last_span_allocations : totals.span_allocations;
-    const uint64_t to = span.last.call_count;
-    share +=
-        ratio(count, totals.allocated.blocks) * share_between(count == 1 ? to : from, to, window);
-    from = to;
-  }
-  return part(share, sum);
+  Accrual accrual;
+  accrual.add(totals, sum);
+  return accrual.within(window);
 }
 
-TimeSpent memory_time_within(const Process& process, uint16_t device, const Window& window) {
-  TimeSpent time;
+MemoryTime::MemoryTime(const Process& process, uint16_t device) {
   for (const ledger::StackTotals& totals : process.state().stacks) {
     if (totals.device != device || totals.cuda_us == 0) continue;
-    time.allocations += part_within(totals, window, totals.allocated.blocks);
-    time.allocating_ns += part_within(totals, window, totals.cuda_us * 1000);
+    allocations_.add(totals, totals.allocated.blocks);
+    allocating_ns_.add(totals, totals.cuda_us * 1000);
   }
   for (const ledger::Calls& calls : process.state().calls) {
     if (calls.op != Op::kFree || calls.device != device) continue;
-    time.freeing_ns += part(share_between(calls.first.call_count, calls.last.call_count, window),
-                            calls.duration_us * 1000);
+    freeing_ns_.add(calls.first.call_count, calls.last.call_count,
+                    static_cast<double>(calls.duration_us) * 1000);
   }
-  return time;
+}
+
+TimeSpent MemoryTime::within(const Window& window) {
+  return {allocations_.within(window), allocating_ns_.within(window), freeing_ns_.within(window)};
 }
 
 }  // namespace vramtrace

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "analyzer/analyses/steps.h"
+#include "analyzer/analyses/accrual.h"
 
 namespace vramtrace {
 
@@ -11,8 +11,7 @@ namespace vramtrace {
 std::optional<double> utilisation_within(const Process& process, uint16_t ordinal,
                                          const Window& window);
 
-// Of a sum over a stack's allocations, the part that lies in the window. Those of one span of its
-// history are taken to be evenly spread.
+// Of a sum over a stack's allocations, the part that lies in the window.
 uint64_t part_within(const ledger::StackTotals& totals, const Window& window, uint64_t sum);
 
 // Time inside CUDA's calls that take or free memory.
@@ -25,6 +24,15 @@ struct TimeSpent {
 };
 
 // On one GPU, or with ledger::kHost for pinned memory.
-TimeSpent memory_time_within(const Process& process, uint16_t device, const Window& window);
+class MemoryTime {
+ public:
+  MemoryTime(const Process& process, uint16_t device);
+  TimeSpent within(const Window& window);
+
+ private:
+  Accrual allocations_;
+  Accrual allocating_ns_;
+  Accrual freeing_ns_;
+};
 
 }  // namespace vramtrace

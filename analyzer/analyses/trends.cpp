@@ -202,14 +202,18 @@ class TrendFinder {
                     to_count(static_cast<double>(trend.window().calls()) * tuning::kPlateauShare));
   }
 
-  // A line with no company is a loop only when that is all that the job does.
+  // A line with no company is a loop only when the job ends in it, and it is most of the job or
+  // asks for the same each time. A last pass over a model's tensors does neither.
   bool is_loop(const Trend& trend, bool ends_the_job) const {
     const Window window = trend.window();
     if (process_.stacks.calls(trend.totals->stack, Call::kComprehension) && !trend.is_rebuilt)
       return false;
     if (has_company(process_, *trend.blame, window)) return true;
+    const bool repeats = std::ranges::all_of(trend.generations, [&](const Generation& one) {
+      return one.bytes == trend.generations.front().bytes;
+    });
     return ends_the_job && trend.generations.size() >= tuning::kMany &&
-           window.calls() * 2 >= window.last.call_count &&
+           (repeats || window.calls() * 2 >= window.last.call_count) &&
            !process_.has_activity([&](const Activity& later) {
              return later.first.call_count > window.last.call_count && later.computes();
            });

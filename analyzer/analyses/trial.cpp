@@ -81,9 +81,8 @@ void judge_trial(Trial& trial) {
   }
   if (trial.verdict == Trial::Verdict::kRanOut || trial.status.value_or(0) != 0) return;
   // What a recorder did not see may have run out.
-  if (trial.job->is_missing_processes || std::ranges::any_of(processes, [](auto& process) {
-        return process->damaged || process->records->recording_stopped;
-      })) {
+  if (const Job& job = *trial.job;
+      job.has_unread_folders || std::ranges::any_of(processes, &Process::is_cut_short)) {
     return;
   }
   const bool has_worked = trial.progress.steps > 0 || std::ranges::any_of(processes, [](auto& one) {

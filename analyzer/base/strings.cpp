@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
-#include <array>
-#include <bit>
+#include <cctype>
 #include <charconv>
 #include <sstream>
 
@@ -15,44 +15,55 @@ namespace vramtrace {
 namespace {
 
 // The C0 and C1 controls, and the marks that make a terminal show text in another order.
-bool is_control(uint32_t code) {
+bool is_control(int32_t code) {
   return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
          (code >= 0x2066 && code <= 0x2069);
 }
 
-// The length of the harmless character that starts the text, or 0.
-size_t printable_length(std::string_view text) {
-  static constexpr std::array<uint32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text.front());
-  const size_t length = std::countl_one(lead);
-  if (length == 0) return is_control(lead) ? 0 : 1;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7F >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  const bool valid =
-      code >= kLeastOfLength[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF);
-  return valid && !is_control(code) ? length : 0;
-}
-
 }  // namespace
+
+Character first_character(std::string_view text) {
+  int32_t code = -1;
+  const auto bytes =
+      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+  if (bytes <= 0 || is_control(code)) return {};
+  return {static_cast<size_t>(bytes), static_cast<size_t>(utf8proc_charwidth(code)), true};
+}
 
 std::string printable(std::string_view text) {
   text = text.substr(0, format::kMaxStringBytes);
   std::string clean;
   clean.reserve(text.size());
   while (!text.empty()) {
-    const size_t length = printable_length(text);
-    if (length > 0) {
-      clean += text.substr(0, length);
+    const Character first = first_character(text);
+    if (first.is_printable) {
+      clean += text.substr(0, first.bytes);
     } else {
       clean += text.front() == '\t' ? " " : "\uFFFD";
     }
-    text.remove_prefix(std::max<size_t>(length, 1));
+    text.remove_prefix(first.bytes);
   }
   return clean;
+}
+
+std::string path_for_shell(std::string_view path) {
+  const auto is_plain = [](unsigned char byte) {
+    return std::isalnum(byte) != 0 ||
+           contains("_-+.,/:@%", std::string(1, static_cast<char>(byte)));
+  };
+  const std::string word = fmt::format("{}{}", path.starts_with('-') ? "./" : "", path);
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  // Inside $'...', bash and zsh take escapes for what a terminal cannot show.
+  const bool has_escapes = printable(word) != word;
+  std::string quoted = has_escapes ? "$'" : "'";
+  for (const char byte : word) {
+    if (has_escapes && !is_plain(byte)) {
+      quoted += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    } else {
+      quoted += byte == '\'' ? "'\\''" : std::string(1, byte);
+    }
+  }
+  return quoted + "'";
 }
 
 std::string_view trim(std::string_view text) {

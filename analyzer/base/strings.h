@@ -11,9 +11,20 @@
 
 namespace vramtrace {
 
+// A control character, and what is not UTF-8, goes one byte at a time.
+struct Character {
+  size_t bytes = 1;
+  size_t columns = 0;
+  bool is_printable = false;
+};
+Character first_character(std::string_view text);
+
 // Valid UTF-8 with no control characters, at most format::kMaxStringBytes of the input. Anything
 // else becomes U+FFFD, and a tab a space. The reader passes every string of a trace through this.
 std::string printable(std::string_view text);
+
+// As it is typed in a command: quoted if need be, and never taken for an option.
+std::string path_for_shell(std::string_view path);
 
 std::string_view trim(std::string_view text);
 

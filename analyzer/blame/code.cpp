@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "analyzer/base/strings.h"
 #include "analyzer/frameworks/ownership.h"
@@ -22,7 +21,7 @@ bool runs_command_line(const Identity& identity) {
 
 Sites Code::sites_of(const trace::Records& records, const Installation& installation,
                      const trace::Frame& frame) {
-  if (!frame.is_python()) return native_sites(records.modules[frame.module], frame.address);
+  if (!frame.is_python()) return native_sites(records, frame);
   const auto site_of = [&](const trace::Frame& python) {
     return python_site(records, installation, records.strings[python.file], python.line,
                        records.strings[python.function]);
@@ -63,8 +62,15 @@ const Site* Code::python_site(const trace::Records& records, const Installation&
     if (cell.number != 0) site.file = fmt::format("Cell In[{}]", cell.number);
     if (cell.lines.contains(site.line)) site.source = cell.lines.at(site.line);
   } else if (!site.file.starts_with('<')) {
-    site.file = (std::filesystem::path(records.identity->directory) / site.file).lexically_normal();
-    site.source = catalog_.source_line(site.file, site.line);
+    const auto first_run = records.first_runs.find(site.file);
+    site.file = records.path_of(site.file);
+    symbols::Reading reading{
+        .start_ns = records.identity->exec_unix_ns,
+        .may_be_edited = !is_pytorch && owner_of_python(site.file, {}, false) == Owner::kUser};
+    // Inductor writes a file again for each process that compiles it, with the same text.
+    if (first_run != records.first_runs.end() && !is_inductors_file(site.file))
+      reading.done_ns = first_run->second;
+    site.source = catalog_.line_that_ran(site.file, site.line, reading);
   }
   site.owner = is_pytorch
                    ? Owner::kPyTorch
@@ -74,7 +80,9 @@ const Site* Code::python_site(const trace::Records& records, const Installation&
   return intern(std::move(site));
 }
 
-Sites Code::native_sites(const trace::Module& module, uint64_t address) {
+Sites Code::native_sites(const trace::Records& records, const trace::Frame& frame) {
+  const trace::Module& module = records.modules[frame.module];
+  const uint64_t address = frame.address;
   const Owner of_library = owner_of_library(module.path);
   const bool with_lines = of_library == Owner::kUser || matches_glob(module.path);
   Sites sites;
@@ -86,7 +94,8 @@ Sites Code::native_sites(const trace::Module& module, uint64_t address) {
               .library = module.path};
     if (of_library == Owner::kUser) site.owner = owner_of_native(function.file, site.function);
     if (site.function.empty()) site.function = fmt::format("0x{:x}", address);
-    if (site.line != 0) site.source = catalog_.source_line(site.file, site.line);
+    if (site.line != 0)
+      site.source = catalog_.line_that_ran(site.file, site.line, {records.identity->exec_unix_ns});
     sites.push_back(intern(std::move(site)));
   }
   return sites;
@@ -98,6 +107,7 @@ bool Code::matches_glob(const std::string& path) const {
 
 const Site* Code::intern(Site site) {
   site.origin = site.owner;
+  site.is_redacted = is_redacted_;
   if (matches_glob(site.file)) {
     site.owner = Owner::kUser;
   } else if (!user_globs_.empty() && site.owner == Owner::kUser) {

@@ -23,7 +23,11 @@ struct Installation {
 class Code {
  public:
   // With any `user_globs`, the user's code is exactly what they match.
-  explicit Code(std::vector<std::string> user_globs) : user_globs_(std::move(user_globs)) {}
+  Code(std::vector<std::string> user_globs, bool is_redacted)
+      : user_globs_(std::move(user_globs)), is_redacted_(is_redacted) {}
+
+  // Reports then show neither source lines nor commands.
+  bool is_redacted() const { return is_redacted_; }
 
   // Innermost first: a native frame may hold inlined calls, and a compiled one its source's.
   Sites sites_of(const trace::Records& records, const Installation& installation,
@@ -39,11 +43,12 @@ class Code {
   symbols::Catalog& catalog() { return catalog_; }
 
  private:
-  Sites native_sites(const trace::Module& module, uint64_t address);
+  Sites native_sites(const trace::Records& records, const trace::Frame& frame);
   bool matches_glob(const std::string& path) const;
   const Site* intern(Site site);
 
   std::vector<std::string> user_globs_;
+  bool is_redacted_;
   symbols::Catalog catalog_;
   std::mutex mutex_;
   std::set<Site> sites_;

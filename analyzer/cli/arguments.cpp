@@ -62,14 +62,15 @@ std::vector<uint64_t> sizes_argument(const std::string& option, const std::strin
 
 uint64_t time_argument(const std::string& option, const std::string& text) {
   static const std::map<std::string_view, double> kUnits = {
-      {"ns", 1},  {"us", 1e3}, {"µs", 1e3},   {"ms", 1e6},  {"", 1e9},
-      {"s", 1e9}, {"m", 60e9}, {"min", 60e9}, {"h", 3600e9}};
+      {"ns", 1},     {"us", 1e3},    {"µs", 1e3},      {"ms", 1e6},
+      {"", 1e9},     {"s", 1e9},     {"m", 60e9},      {"min", 60e9},
+      {"h", 3600e9}, {"d", 86400e9}, {"day", 86400e9}, {"days", 86400e9}};
   const std::string_view typed = trim(text);
   double number = 0;
   const auto [rest, error] = std::from_chars(typed.begin(), typed.end(), number);
   const auto unit = kUnits.find(trim({rest, typed.end()}));
   if (error != std::errc() || unit == kUnits.end()) {
-    refuse(option, text, "expected a time such as 10us, 5ms or 2.5s");
+    refuse(option, text, "expected a time such as 5ms, 2.5s, 20min, 6h or 3d");
   }
   const double nanoseconds = number * unit->second + 0.5;
   if (std::isnan(number) || number < 0 || nanoseconds >= 1e18)

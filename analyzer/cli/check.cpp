@@ -12,6 +12,7 @@
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/findings/suppressions.h"
+#include "analyzer/model/coverage.h"
 #include "analyzer/reports/phrases.h"
 #include "analyzer/reports/report.h"
 
@@ -89,9 +90,12 @@ int check_command(const CheckOptions& options) {
   if (!job.used_a_gpu()) {
     reasons.emplace_back("nothing was recorded on any GPU");
   }
-  if (job.is_missing_processes ||
-      std::ranges::any_of(job.processes, [](auto& process) { return process->damaged; })) {
-    reasons.emplace_back("the trace is damaged, so a problem may be out of sight");
+  const Coverage coverage = coverage_of(job);
+  std::vector<std::string> unseen = coverage.gaps;
+  if (!thresholds.empty())
+    unseen.insert(unseen.end(), coverage.lost_lines.begin(), coverage.lost_lines.end());
+  for (const std::string& reason : unseen) {
+    if (!options.allow_partial) reasons.push_back(reason + ", so a problem may be out of sight");
   }
   const auto fails = [&](const Finding& finding) {
     const auto threshold = thresholds.find(finding.kind);
@@ -111,7 +115,11 @@ int check_command(const CheckOptions& options) {
     reasons.push_back(describe_failure(job, *failure));
   }
 
-  std::string verdict = reasons.empty() ? "\ncheck passed\n" : "\n";
+  const std::string limit_of_pass =
+      unseen.empty() ? coverage.limit : "on the part that was recorded";
+  std::string verdict = "\n";
+  if (reasons.empty())
+    verdict += fmt::format("check passed{}{}\n", limit_of_pass.empty() ? "" : " ", limit_of_pass);
   for (const std::string& reason : reasons) verdict += fmt::format("check failed: {}\n", reason);
   print(render_text(report, terminal_of(STDOUT_FILENO)) + verdict);
   return reasons.empty() ? 0 : 1;

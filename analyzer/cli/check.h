@@ -14,6 +14,7 @@ struct CheckOptions {
   std::optional<std::string> max_peak;
   std::vector<std::string> fail_on;
   std::vector<std::string> user_code;
+  bool allow_partial = false;
   JudgingOptions judging;
 };
 

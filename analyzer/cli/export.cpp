@@ -96,7 +96,8 @@ int export_command(const ExportOptions& options) {
     throw std::invalid_argument("this format is not text: give -o a file, or pipe the output");
   }
 
-  const Job job = load_with_progress(options.traces, {.user_code = options.user_code});
+  const Job job = load_with_progress(options.traces,
+                                     {.user_code = options.user_code, .redact = options.redact});
   Export task{job, chosen_processes(job, options), from_ns, to_ns};
   if (options.from) require_within_job("--from", *options.from, job.duration_ns());
   task.notes = notes_on(task, format);

@@ -16,6 +16,7 @@ struct ExportOptions {
   std::optional<std::string> from;
   std::optional<std::string> to;
   std::vector<std::string> user_code;
+  bool redact = false;
 };
 
 int export_command(const ExportOptions& options);

@@ -113,6 +113,10 @@ void add_user_code(CLI::App* app, std::vector<std::string>& user_code) {
       ->allow_extra_args(false);
 }
 
+void add_redact(CLI::App* app, bool& redact) {
+  app->add_flag("--redact", redact, "For sharing: leave out source lines and the command");
+}
+
 CLI::Option* add_gpus(CLI::App* app, const char* name, auto& choice, const char* help) {
   const auto choose = [&choice, name](const std::string& text) {
     choice = gpu_choice_argument(name, text);
@@ -224,6 +228,7 @@ void add_report(Program& program) {
       ->type_name("peak|end|oom|TIME");
   app->add_option("--by", options->by, "The rows of an account (line)")->type_name("line|module");
   app->add_option("--top", options->top, "How many rows to show (5)")->type_name("N");
+  add_redact(app, options->redact);
   add_judging(app, options->judging, options->user_code);
 }
 
@@ -272,12 +277,13 @@ void add_export(Program& program) {
   app->add_option("--pid", options->pid, "Only this process")->type_name("N");
   app->add_option("--from", options->from, "Start this long into the job")->type_name("TIME");
   app->add_option("--to", options->to, "Stop this long into the job")->type_name("TIME");
+  add_redact(app, options->redact);
   add_user_code(app, options->user_code);
 }
 
 void add_check(Program& program) {
   const auto [app, options] = program.add<CheckOptions>(
-      "check", "For CI: exit with 1 on a finding above a note, or when nothing was recorded",
+      "check", "For CI: exit with 1 on a finding above a note, or when the trace is incomplete",
       "  vramtrace check trace --max-peak 20GiB --suppress vramtrace.supp\n"
       "  vramtrace check trace --fail-on stray-context,growth:note",
       check_command);
@@ -287,6 +293,8 @@ void add_check(Program& program) {
   app->add_option("--fail-on", options->fail_on, "Fail only on these: KIND[:SEVERITY], all or none")
       ->type_name("KINDS")
       ->allow_extra_args(false);
+  app->add_flag("--allow-partial", options->allow_partial,
+                "Judge an incomplete trace by what it has");
   add_judging(app, options->judging, options->user_code);
 }
 

@@ -31,7 +31,7 @@ int report_command(const ReportOptions& options) {
   if (!is_any(options.by, {"line", "module"}))
     throw std::invalid_argument(fmt::format("--by '{}': give line or module", options.by));
   const auto rows = count_argument("--top", options.top, "rows");
-  LoadOptions loading{.user_code = options.user_code};
+  LoadOptions loading{.user_code = options.user_code, .redact = options.redact};
   Report::Moment moment = options.at == "end" ? Report::Moment::kEnd : Report::Moment::kPeak;
   if (options.at == "oom") {
     moment = Report::Moment::kFailure;

@@ -18,6 +18,7 @@ struct ReportOptions {
   std::optional<std::string> top;
   JudgingOptions judging;
   std::vector<std::string> user_code;
+  bool redact = false;
 };
 
 int report_command(const ReportOptions& options);

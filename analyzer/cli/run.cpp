@@ -15,6 +15,7 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/launch/output_directory.h"
+#include "analyzer/cli/launch/source_watch.h"
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/cli/simulate.h"
@@ -72,9 +73,10 @@ bool is_later_task() {
 // If every task read and printed the whole job, the work would grow with the square of the ranks.
 // A later one looks after its own host, and speaks only if it failed by itself: its launcher is
 // about to kill the first.
-void finish_trace(RunOptions options, const std::string& directory, const Ending& ending) {
+void finish_trace(RunOptions options, const std::string& directory, const Ending& ending,
+                  symbols::SourceFiles sources) {
   const int status = ending.status;
-  LoadOptions loading{.user_code = options.user_code};
+  LoadOptions loading{.user_code = options.user_code, .earlier_sources = std::move(sources)};
   if (utsname system = {}; is_later_task() && uname(&system) == 0) {
     loading.host = system.nodename;
     options.no_report |= status == 0 || status > 128;
@@ -89,7 +91,8 @@ void finish_trace(RunOptions options, const std::string& directory, const Ending
   if (job.processes.empty()) return give_up_unused_directory(directory);
   store_symbols(job, directory);
   if (options.no_report) return;
-  std::fprintf(stderr, "\nTo see this again: vramtrace report %s\n", printable(directory).c_str());
+  std::fprintf(stderr, "\nTo see this again: vramtrace report %s\n",
+               path_for_shell(directory).c_str());
 }
 
 }  // namespace
@@ -97,6 +100,11 @@ void finish_trace(RunOptions options, const std::string& directory, const Ending
 Variables recorder_variables(const RunOptions& options) {
   Variables variables = {{"LD_PRELOAD", with_library("LD_PRELOAD", "libvramtrace.so")}};
   variables[settings::kKeepers] = keepers_setting(options);
+  // A program that is built with AddressSanitizer refuses to start behind another preloaded
+  // library. The recorder's own default says the same, but a program may replace that.
+  const char* sanitizer = std::getenv("ASAN_OPTIONS");
+  variables["ASAN_OPTIONS"] =
+      fmt::format("verify_asan_link_order=0{}{}", sanitizer ? ":" : "", sanitizer ? sanitizer : "");
   if (options.native) variables[settings::kNative] = "1";
   if (options.cupti) variables[settings::kCupti] = "1";
   if (options.max_size) {
@@ -123,11 +131,13 @@ int run_command(const RunOptions& options, const Command& command) {
   if (claim.directory.empty()) {
     print_error(claim.failure + ". The job runs without being recorded.");
     variables.erase("LD_PRELOAD");
+    variables.erase("ASAN_OPTIONS");
   } else {
     variables[settings::kRunId] = run_id;
     variables[settings::kOutput] = std::filesystem::absolute(claim.directory);
   }
-  const Ending ending = launch(command, variables);
+  SourceWatch sources(command);
+  const Ending ending = launch(command, variables, [&] { sources.start(claim.directory); });
   simulation.reset();
   // Neither a closed pipe nor a full disk may replace the job's status.
   std::signal(SIGPIPE, SIG_IGN);
@@ -135,11 +145,11 @@ int run_command(const RunOptions& options, const Command& command) {
   tell_of_signal(ending);
   try {
     if (claim.directory.empty()) throw std::runtime_error("there is no report: " + claim.failure);
-    finish_trace(options, claim.directory, ending);
+    finish_trace(options, claim.directory, ending, sources.finish());
   } catch (const std::exception& error) {
     print_error(error.what());
   }
-  return ending.status;
+  return end_like(ending);
 }
 
 }  // namespace vramtrace

@@ -65,11 +65,10 @@ Simulation::Simulation(const SimulateOptions& options) {
 }
 
 int simulate_command(const SimulateOptions& options, const Command& command) {
-  const Simulation simulation(options);
-  const Ending ending = launch(command, simulation.variables());
+  const Ending ending = launch(command, Simulation(options).variables());
   std::signal(SIGPIPE, SIG_IGN);  // A closed pipe must not replace the job's status.
   tell_of_signal(ending);
-  return ending.status;
+  return end_like(ending);
 }
 
 }  // namespace vramtrace

@@ -15,7 +15,7 @@ namespace {
 // Returns whether CUDA's memory calls explain much of the time that was lost.
 bool add_memory_verdict(const Process& process, uint16_t ordinal, const Window& window,
                         uint64_t lost_ns, Finding& finding) {
-  const TimeSpent time = memory_time_within(process, ordinal, window);
+  const TimeSpent time = MemoryTime(process, ordinal).within(window);
   const bool is_cause = time.allocations >= tuning::kOften && time.total_ns() * 2 > lost_ns;
   finding.add_figure("seconds_in_memory_calls", to_seconds(time.total_ns()));
   finding.say("Memory is {}the cause: the loop spent {} of its {} in cudaMalloc and cudaFree.",

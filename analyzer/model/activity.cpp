@@ -31,12 +31,17 @@ std::vector<Activity> activities_of(const ledger::State& state) {
   return activities;
 }
 
+uint64_t work_calls_of(const ledger::Device& device) {
+  return device.calls_of(Work::kKernel) + device.calls_of(Work::kGraph) +
+         device.calls_of(Work::kCopy) + device.calls_of(Work::kMemset);
+}
+
 Workload workload_of(const ledger::State& state, uint16_t ordinal) {
   const ledger::Device& device = state.devices[ordinal];
   Workload load{.kernels = device.calls_of(Work::kKernel) + device.calls_of(Work::kGraph),
                 .copies = device.calls_of(Work::kCopy),
                 .memsets = device.calls_of(Work::kMemset)};
-  load.total = load.kernels + load.copies + load.memsets;
+  load.total = work_calls_of(device);
   for (const ledger::StackTotals& totals : state.stacks) {
     if (totals.device == ordinal && totals.memory != Memory::kCache) {
       load.allocations += totals.allocated.blocks;

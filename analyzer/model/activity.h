@@ -43,5 +43,7 @@ struct Workload {
 };
 
 Workload workload_of(const ledger::State& state, uint16_t ordinal);
+// Its `total` alone, with no pass over the stacks.
+uint64_t work_calls_of(const ledger::Device& device);
 
 }  // namespace vramtrace

@@ -14,6 +14,7 @@
 #include "analyzer/base/words.h"
 #include "analyzer/frameworks/format_1_marks.h"
 #include "analyzer/model/caveats.h"
+#include "analyzer/model/coverage.h"
 #include "analyzer/trace/directory.h"
 #include "analyzer/trace/memory_cap.h"
 
@@ -80,10 +81,12 @@ void sort_and_drop_copies(std::vector<std::unique_ptr<const Process>>& processes
 }
 
 // As when one host's folder was not copied. A single rank is most likely looked at on purpose.
-void warn_of_missing_ranks(Job& job) {
+void find_missing_ranks(Job& job) {
   std::set<uint32_t> present;
   uint32_t world_size = 0;
+  size_t unranked = 0;
   for (const auto& process : job.processes) {
+    unranked += !process->rank && !process->gpus.empty() ? 1 : 0;
     if (!process->rank) continue;
     present.insert(*process->rank);
     world_size = std::max(world_size, process->world_size().value_or(0));
@@ -93,7 +96,9 @@ void warn_of_missing_ranks(Job& job) {
   for (uint32_t rank = 0; rank < world_size; ++rank) {
     if (!present.contains(rank)) missing.insert(rank);
   }
-  if (missing.empty()) return;
+  // The process that starts the others may be rank 0 with no variable to say so.
+  if (missing.size() <= unranked) return;
+  job.missing_ranks = missing;
   job.trace_warnings.push_back(
       fmt::format("there is no trace of {} (of {}): not copied here, or CUDA was not used there",
                   format_numbered("rank", missing), world_size));
@@ -102,17 +107,15 @@ void warn_of_missing_ranks(Job& job) {
 void add_job_warnings(Job& job, const LoadOptions& options) {
   std::set<std::string> runs;
   bool at_is_missing = false;
-  bool is_cut_short = job.is_missing_processes;
   for (const auto& process : job.processes) {
     runs.insert(process->identity().run_id);
-    is_cut_short |= process->damaged || process->records->recording_stopped;
     at_is_missing |= options.at_ns && !process->gpus.empty() && !process->gpus.front().at;
   }
   if (runs.size() > 1) {
     job.trace_warnings.push_back(
         fmt::format("{} different runs are shown as one job", runs.size()));
   }
-  if (!job.used_a_gpu() && !is_cut_short) {
+  if (!job.used_a_gpu() && coverage_of(job).gaps.empty()) {
     job.trace_warnings.emplace_back(
         "no GPU memory was recorded: the job looked for CUDA, and no process opened a context");
   }
@@ -133,15 +136,19 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
   std::erase_if(folders, [&](const std::filesystem::path& folder) {
     return !options.host.empty() && !folder.filename().string().starts_with(options.host + "-");
   });
-  Job job{.code = code ? std::move(code) : std::make_unique<Code>(options.user_code),
-          .trace_warnings = std::move(contents.warnings),
-          .at_ns = options.at_ns,
-          .statuses = std::move(contents.statuses)};
+  Job job{
+      .code = code ? std::move(code) : std::make_unique<Code>(options.user_code, options.redact),
+      .trace_warnings = contents.unread,
+      .has_unread_folders = !contents.unread.empty(),
+      .at_ns = options.at_ns,
+      .statuses = std::move(contents.statuses)};
   if (folders.empty()) {
+    if (job.has_unread_folders) throw std::runtime_error(contents.unread.front());
     job.trace_warnings.emplace_back(kNothingRecorded);
     return job;
   }
   for (const auto& path : contents.symbol_files) job.code->catalog().load(path);
+  job.code->catalog().add_earlier(options.earlier_sources);
 
   trace::ReadOptions reading{.newest_only = options.newest_only};
   std::atomic<double> folders_read = 0;
@@ -159,7 +166,6 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
     own.infer_mark = Format1Marks();
     trace::ProcessTrace trace = trace::read_process(folders[index], own);
     memory.allow_for(trace.stored_bytes);
-    job.code->catalog().add_start_time(trace.records.identity->start_unix_ns);
     auto process = std::make_unique<Process>(std::move(trace), *job.code, reading.snapshot_unix_ns);
     if (options.complete) options.complete(*process);
     job.processes[index] = std::move(process);
@@ -169,10 +175,10 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
   for (const std::string& error : errors) {
     if (error.empty()) continue;
     job.trace_warnings.push_back("a process is left out: " + error);
-    job.is_missing_processes = true;
+    job.has_unread_folders = true;
   }
   add_job_warnings(job, options);
-  if (options.host.empty()) warn_of_missing_ranks(job);
+  if (options.host.empty()) find_missing_ranks(job);
   return job;
 }
 
@@ -232,6 +238,8 @@ std::vector<std::string> Job::warnings() const {
                       ? warning
                       : fmt::format("{} ({})", warning, format_processes(sharers)));
   }
+  for (const std::string& reason : coverage_of(*this).lost_lines)
+    all.push_back(reason + ", so a finding may be missing or name the wrong line");
   for (const std::string& warning : code->catalog().warnings()) all.push_back(warning);
   return all;
 }

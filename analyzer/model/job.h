@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,9 @@ struct LoadOptions {
   bool newest_only = false;  // See trace::ReadOptions.
   // Sees the share that has been read, from 0 to 1, on any thread.
   std::function<void(double)> on_progress;
-  std::string host;  // When set, only the processes of that host.
+  std::string host;                      // When set, only the processes of that host.
+  bool redact = false;                   // See Code::is_redacted.
+  symbols::SourceFiles earlier_sources;  // As they were while the job ran.
   // Reading may take this much memory, and 256 bytes more for each byte read from the files.
   uint64_t base_memory = uint64_t{2} << 30;
 };
@@ -42,8 +45,9 @@ struct Job {
   // By rank, host and start. Empty when nothing was recorded, and a warning then says so.
   std::vector<std::unique_ptr<const Process>> processes;
   std::vector<std::string> trace_warnings;
-  bool is_missing_processes = false;  // The folder of one could not be read.
-  std::optional<uint64_t> at_ns;      // Of GpuUse::at.
+  bool has_unread_folders = false;
+  std::set<uint32_t> missing_ranks;
+  std::optional<uint64_t> at_ns;  // Of GpuUse::at.
   std::vector<trace::JobStatus>
       statuses;  // One from each `vramtrace run` that saw its command end.
 };

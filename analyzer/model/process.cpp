@@ -92,14 +92,8 @@ void add_warnings(Process& process) {
     warnings.push_back(fmt::format(
         "the parts add up to more than GPU {} has, so some of them were not on it", use.gpu.index));
   }
-  if (!records.exit && !records.recording_stopped && !process.damaged) {
+  if (!records.exit && !process.is_cut_short()) {
     warnings.emplace_back(kNoEndWarning);
-  }
-  if (process.state().untracked_blocks > 0) {
-    warnings.push_back(
-        fmt::format("over {} blocks were live at once, so some lines are shown with "
-                    "blocks that they had freed",
-                    ledger::kMaxBlocks));
   }
 }
 
@@ -114,6 +108,7 @@ Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> 
       dropped_events(trace.dropped_events),
       resumed_at_call(trace.resumed_at_call),
       damaged(trace.damaged),
+      shown_command(code.is_redacted() ? std::vector<std::string>() : identity().command),
       warnings(std::move(trace.warnings)),
       rank(first_number(*records, {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
                                    "MV2_COMM_WORLD_RANK", "SLURM_PROCID"})),

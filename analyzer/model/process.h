@@ -64,8 +64,9 @@ class Process {
   const ledger::StackTotals& totals_of(const auto& part) const {
     return state().stacks[part.totals];
   }
-  // It ended by itself, and all of its trace was read.
-  bool is_complete() const { return records->exit && !records->recording_stopped && !damaged; }
+  // Some of what it did is not in the trace, or was not read.
+  bool is_cut_short() const { return records->recording_stopped || damaged; }
+  bool is_complete() const { return records->exit && !is_cut_short(); }
   bool has_succeeded() const { return records->exit && records->exit->status == 0; }
   bool has_failed() const { return records->exit && records->exit->status != 0; }
   bool has_activity(const auto& matches) const { return std::ranges::any_of(activities, matches); }
@@ -94,6 +95,7 @@ class Process {
   uint64_t dropped_events;
   uint64_t resumed_at_call;  // The call count where its events resume after the last that are lost.
   bool damaged;
+  std::vector<std::string> shown_command;
   std::vector<std::string> warnings;
   std::optional<uint32_t> rank;
   std::optional<uint32_t> local_rank;

@@ -7,7 +7,7 @@
 #include "analyzer/analyses/roles.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
-#include "analyzer/frameworks/pools.h"
+#include "analyzer/model/coverage.h"
 
 namespace vramtrace {
 
@@ -35,19 +35,19 @@ std::string headline(const Report& report) {
   const Job& job = report.job;
   const auto problems = static_cast<size_t>(std::ranges::count_if(
       report.groups(), [](const Finding& finding) { return finding.severity != Severity::kNote; }));
-  const bool saw_all = std::ranges::none_of(
-      job.processes, [](auto& one) { return one->damaged || one->records->recording_stopped; });
   const std::optional<JobFailure> failure = failure_of(job);
-  std::string verdict = format_count(problems, "problem");
-  if (problems == 0) {
-    verdict = !job.used_a_gpu() ? "no use of a GPU was recorded"
-              : saw_all         ? (failure ? "nothing found up to then," : "no problems")
-                                : "nothing found in the part that was recorded,";
-    for (const auto& process : job.processes) {
-      const std::string_view owner = framework_with_pool(*process->records, process->state());
-      if (saw_all && !owner.empty())
-        verdict = fmt::format("nothing found outside {}'s pool,", owner);
-    }
+  const Coverage coverage = coverage_of(job);
+  std::string verdict = "no problems";
+  if (problems > 0) {
+    verdict = format_count(problems, "problem");
+  } else if (!job.used_a_gpu()) {
+    verdict = "no use of a GPU was recorded";
+  } else if (!coverage.is_whole()) {
+    verdict = "nothing found in the part that was recorded,";
+  } else if (!coverage.limit.empty()) {
+    verdict = fmt::format("nothing found {},", coverage.limit);
+  } else if (failure) {
+    verdict = "nothing found up to then,";
   }
   return fmt::format("{}{} in {}, {}", failure ? describe_failure(job, *failure) + "; " : "",
                      verdict, format_count(job.processes.size(), "process", "processes"),

@@ -11,6 +11,7 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/symbols/catalog.h"
 #include "proto/framing.h"
+#include "proto/secrets.h"
 #include "proto/symbols.pb.h"
 
 namespace vramtrace::symbols {
@@ -99,6 +100,8 @@ void Catalog::save(const std::filesystem::path& path) const {
       if (file.make_room() || stored == nullptr) {
         stored = file.block().add_sources();
         stored->set_path(source_path);
+        stored->set_since_unix_ns(source.age.since_ns);
+        stored->set_until_unix_ns(source.age.until_ns);
       }
       pb::Symbols::Line& line = *stored->add_lines();
       line.set_number(number);
@@ -153,11 +156,13 @@ void Catalog::load_block(std::string_view message) {
   }
   for (const pb::Symbols::Source& stored : block.sources()) {
     Source& source = sources_[printable(stored.path())];
-    source.stored = true;
+    const Age age = {stored.since_unix_ns(),
+                     stored.until_unix_ns() != 0 ? stored.until_unix_ns() : UINT64_MAX};
+    source.age = std::exchange(source.stored, true) ? source.age.joined_with(age) : age;
     stored_bytes_ += kBytesOfEntry * (1 + stored.lines_size());
     for (const pb::Symbols::Line& line : stored.lines()) {
       if (line.header() != 0) source.known_headers[line.number()] = line.header() - 1;
-      const std::string text = printable(line.text());
+      const std::string text = printable(mask_secrets_in_code(line.text()));
       std::string& known = source.known.try_emplace(line.number(), text).first->second;
       if (known == text) continue;
       known.clear();

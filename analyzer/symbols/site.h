@@ -26,10 +26,12 @@ struct Site {
   Owner origin = Owner::kSystem;  // What `owner` is without --user-code. Verdicts go by this.
   bool is_python = false;
   std::string library;  // The executable or library of a native frame.
-  std::string source;
+  std::string source;   // For verdicts. Reports show quote().
+  bool is_redacted = false;
   bool is_in_cell = false;  // Of a notebook.
   std::string cell_hash;    // Of that cell's text, where each run has a file name of its own.
 
+  std::string quote() const { return is_redacted ? "" : source; }
   // Neither PyTorch's, NVIDIA's nor the system's.
   bool is_of_the_job() const { return origin <= Owner::kPackage; }
   auto operator<=>(const Site&) const = default;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 #include <stdexcept>
 
@@ -15,7 +16,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMaxNesting = 3;
+// A directory with no sign of a trace this near its top is none, so `report ~` ends at once.
+constexpr int kNearLevels = 3;
+constexpr size_t kMostFarFolders = 20'000;
 
 std::vector<fs::path> entries_of(const fs::path& directory, std::error_code& error) {
   std::vector<fs::path> entries;
@@ -35,36 +38,81 @@ bool is_file_of_process(const fs::path& path) {
          !fs::is_directory(path, ignored);
 }
 
-// Returns whether there was any sign of a trace. Links may lead to a directory many times over, so
-// `seen` has those that were searched.
-bool search(const fs::path& directory, int nesting, std::set<fs::path>& seen, Contents& contents) {
-  std::error_code error;
-  const fs::path real_path = fs::canonical(directory, error);
-  if (!error && !seen.insert(real_path).second) return false;
-  const std::vector<fs::path> entries = entries_of(directory, error);
-  if (error) {
-    const std::string problem =
-        fmt::format("cannot read {}: {}", directory.string(), error.message());
-    if (nesting == 0) throw std::runtime_error(problem);
-    contents.warnings.push_back(printable(problem));
+// HOST-PID-NANOSECONDS
+bool is_named_for_process(const fs::path& path) {
+  constexpr size_t kDigitsOfTime = 19;
+  const std::string name = path.filename();
+  const size_t dash = name.find_last_not_of("0123456789");
+  return dash != std::string::npos && name[dash] == '-' && name.size() - dash == kDigitsOfTime + 1;
+}
+
+bool is_archive(const std::string& path) {
+  return std::ranges::any_of(
+      Words{".tar", ".tgz", ".gz", ".zip", ".zst", ".xz", ".bz2", ".7z", ".tbz2", ".txz"},
+      [&](std::string_view ending) { return path.ends_with(ending); });
+}
+
+class Search {
+ public:
+  explicit Search(Contents& contents) : contents_(contents) {}
+
+  // Returns whether there was any sign of a trace.
+  bool run(const fs::path& top) {
+    waiting_.emplace_back(top, 0);
+    for (size_t far_folders = 0; !waiting_.empty(); waiting_.pop_front()) {
+      const auto& [directory, level] = waiting_.front();
+      if (level > kNearLevels && !found_) break;
+      if (level > kNearLevels && ++far_folders > kMostFarFolders) {
+        leave_unread(directory, fmt::format("{} has too many folders to search", top.string()));
+        break;
+      }
+      visit(directory, level);
+    }
+    return found_;
   }
-  // The search goes on, or one stray file of such a name would hide the folders beside it.
-  bool found = std::ranges::any_of(entries, is_file_of_process);
-  if (found) contents.process_folders.push_back(directory);
-  for (const fs::path& entry : entries) {
-    const std::string name = entry.filename();
-    if (name == format::kRunIdFile || name == kUnusedFile) {
-      found = true;
-    } else if (name.starts_with(kSymbolsPrefix)) {
-      contents.symbol_files.push_back(entry);
-    } else if (name.starts_with(kStatusPrefix) && !fs::is_directory(entry, error)) {
-      if (const auto status = read_job_status(entry)) contents.statuses.push_back(*status);
-    } else if (nesting < kMaxNesting && fs::is_directory(entry, error)) {
-      found |= search(entry, nesting + 1, seen, contents);
+
+ private:
+  void leave_unread(const fs::path& directory, const std::string& cause) {
+    contents_.unread.push_back(
+        printable(fmt::format("cannot read {}: {}", directory.string(), cause)));
+  }
+
+  void visit(const fs::path& directory, int level) {
+    std::error_code error;
+    // Links may lead to a directory many times over.
+    const fs::path real_path = fs::canonical(directory, error);
+    if (!error && !seen_.insert(real_path).second) return;
+    const std::vector<fs::path> entries = entries_of(directory, error);
+    // The search goes on, or one stray file of such a name would hide the folders beside it.
+    if (std::ranges::any_of(entries, is_file_of_process)) {
+      contents_.process_folders.push_back(directory);
+      found_ = true;
+    } else if (error || (level > 0 && is_named_for_process(directory))) {
+      leave_unread(directory, error ? error.message() : "it has none of a process's files");
+      if (level == 0) throw std::runtime_error(contents_.unread.back());
+      found_ |= is_named_for_process(directory);
+    }
+    for (const fs::path& entry : entries) {
+      const std::string name = entry.filename();
+      const bool is_directory = fs::is_directory(entry, error);
+      if (name == format::kRunIdFile || name == kUnusedFile) {
+        found_ = true;
+      } else if (name.starts_with(kSymbolsPrefix) && !is_directory) {
+        contents_.symbol_files.push_back(entry);
+      } else if (name.starts_with(kStatusPrefix) && !is_directory) {
+        if (const auto status = read_job_status(entry)) contents_.statuses.push_back(*status);
+      } else if (name != "lost+found" && (is_directory || is_named_for_process(entry) ||
+                                          error == std::errc::permission_denied)) {
+        waiting_.emplace_back(entry, level + 1);
+      }
     }
   }
-  return found;
-}
+
+  Contents& contents_;
+  std::deque<std::pair<fs::path, int>> waiting_;  // With their levels, the nearest first.
+  std::set<fs::path> seen_;
+  bool found_ = false;
+};
 
 // For one process's folder, whose symbols are in the trace around it.
 void add_symbols_beside(const fs::path& folder, Contents& contents) {
@@ -88,14 +136,16 @@ Contents list_traces(const std::vector<std::string>& paths) {
       throw std::runtime_error(fmt::format("{} does not exist: no such trace directory", path));
     }
     if (!error && !fs::is_directory(status)) {
-      throw std::runtime_error(fmt::format("{} is a file, and a trace is a directory", path));
+      throw std::runtime_error(fmt::format("{} is {}, and a trace is a directory{}", path,
+                                           is_archive(path) ? "an archive" : "a file",
+                                           is_archive(path) ? ": unpack it first" : ""));
     }
     if (fs::exists(fs::path(path) / format::kRecordsFile, error) &&
         fs::exists(fs::path(path) / ".." / format::kRunIdFile, error)) {
       add_symbols_beside(path, contents);
     }
-    std::set<fs::path> seen;
-    if (search(path, 0, seen, contents)) continue;
+    if (Search(contents).run(path)) continue;
+    if (!contents.unread.empty()) throw std::runtime_error(contents.unread.back());
     throw std::runtime_error(fmt::format("{} is not a trace: {}", path,
                                          fs::is_empty(path, error)
                                              ? "the directory is empty"

@@ -18,7 +18,7 @@ struct Contents {
   std::vector<std::filesystem::path> process_folders;
   std::vector<std::filesystem::path> symbol_files;
   std::vector<JobStatus> statuses;
-  std::vector<std::string> warnings;
+  std::vector<std::string> unread;  // A sentence for each folder that may hide a process.
 };
 
 // Each path is a trace, one process's folder, or a directory into which traces were copied. Throws

@@ -60,7 +60,11 @@ class ProcessReader {
       : options_(options), trace_{.folder = folder}, records_file_(folder / format::kRecordsFile) {
     const fs::path ring_path = folder / format::kRingFile;
     try {
-      if (is_present(ring_path)) ring_ = ring::snapshot(ring_path);
+      if (is_present(ring_path)) {
+        ring::Snapshot snapshot = ring::snapshot(ring_path);
+        ring_ = std::move(snapshot.bytes);
+        is_live_ = snapshot.was_changing;
+      }
     } catch (const std::runtime_error& error) {
       if (is_present(ring_path)) report_damage(ring_path, error.what());
     }
@@ -131,14 +135,14 @@ class ProcessReader {
   }
 
   // No checksum shows a file that is gone, or cut between two blocks. But a process removes its
-  // ring only after it has written kShutdown.
+  // ring only after it has written kShutdown and its exit.
   bool lacks_last_events(bool no_segments) const {
     const Records& records = trace_.records;
-    if (!records.exit || records.contexts.empty() || trace_.damaged) return false;
-    if (!ring_.empty()) return no_segments && ring_events_.empty();
-    // Where no ring could be mapped, _exit leaves neither.
+    if (records.contexts.empty() || trace_.damaged) return false;
+    if (!ring_.empty()) return records.exit && no_segments && ring_events_.empty();
+    // Where no ring could be mapped, a kill leaves neither.
     return !records.ring_in_memory && !records.recording_stopped &&
-           !trace_.ledger.state().shutdown_ns;
+           !(records.exit && trace_.ledger.state().shutdown_ns);
   }
 
   void read_records() {
@@ -153,20 +157,29 @@ class ProcessReader {
     }
   }
 
+  // No checksum covers it, and it decides how the rest is read.
+  void require_same_version(uint32_t version) const {
+    if (version != trace_.format_version)
+      throw std::runtime_error("its format version differs from that of the records");
+  }
+
   void read_ring() {
     if (ring_.empty()) return;
     try {
-      ring::read(ring_,
-                 {.event = [&](uint64_t slot,
+      survey_ = ring::read(
+          ring_, {.event = [&](uint64_t slot,
                                const Event& event) { ring_events_.emplace_back(slot, event); },
                   .record =
                       [&](uint64_t slot, std::string_view record) {
                         if (slot >= records_end_slot_) trace_.records.add(record);
                       }});
+      if (survey_.damaged > 0)
+        throw std::runtime_error(
+            fmt::format("the checksum fails in {} of its slots", survey_.damaged));
+      require_same_version(survey_.version);
       // A live process may have been in the middle of creating it.
-      if (ring::is_cut_short(ring_) && !trace_.records.contexts.empty()) {
+      if (survey_.is_cut_short && !trace_.records.contexts.empty())
         throw std::runtime_error("it is cut short");
-      }
     } catch (const std::runtime_error& error) {
       report_damage(trace_.folder / format::kRingFile, error.what());
     }
@@ -176,11 +189,15 @@ class ProcessReader {
     BlockReader file(path);
     try {
       while (const std::optional<Block> block = file.next()) {
-        if (block->kind == BlockKind::kCheckpoint && !in_step_) restore(block->message);
+        if (block->kind == BlockKind::kCheckpoint) take_checkpoint(path, block->message);
         if (block->kind != BlockKind::kEvents) continue;
-        events_end_slot_ = decode_events(block->message, events_);
-        apply(events_);
+        events_end_slot_ = std::max(events_end_slot_, decode_events(block->message, events_));
+        // A segment begins with what was written while its checkpoint was being made.
+        const size_t repeats = std::min<uint64_t>(repeated_events_, events_.size());
+        repeated_events_ -= repeats;
+        apply(std::span(events_).subspan(repeats));
       }
+      if (file.whole_bytes() > 0) require_same_version(file.version());
     } catch (const std::runtime_error& error) {
       in_step_ = false;
       return report_damage(path, error.what());
@@ -193,6 +210,19 @@ class ProcessReader {
     in_step_ = false;
     // The size cap may have removed the segment since it was listed.
     if (is_present(path)) report_damage(path, file.problem());
+  }
+
+  // A segment that was copied before it was full lacks its last blocks, and is whole otherwise.
+  void take_checkpoint(const fs::path& path, std::string_view checkpoint) {
+    const uint64_t before = Ledger::events_before(checkpoint);
+    const uint64_t applied = trace_.ledger.state().events;
+    repeated_events_ = less_or_zero(applied, before);
+    if (before < applied || (before == applied && in_step_)) {
+      in_step_ = true;
+      return;
+    }
+    if (in_step_) report_damage(path, "events before it are missing");
+    restore(checkpoint);
   }
 
   void restore(std::string_view checkpoint) {
@@ -213,13 +243,51 @@ class ProcessReader {
     in_step_ = true;
   }
 
+  // Format 1 has no checksum in its ring.
+  bool is_impossible(const Event& event) const {
+    const Records& records = trace_.records;
+    const auto gpu = records.gpus.find(event.device);
+    return event.op == Op::kAlloc && event.memory() != Memory::kPinned &&
+           gpu != records.gpus.end() && gpu->second.total_bytes != 0 &&
+           event.amount > gpu->second.total_bytes &&
+           std::ranges::count(records.notes, kManagedMemoryNote) == 0;
+  }
+
+  // Where the ring stops following on from the segments. The files of a running job that were
+  // copied one after another do not meet, and joining them would keep blocks that were freed.
+  uint64_t end_of_ring() {
+    // A thread that is killed leaves the one entry that it was writing.
+    constexpr uint64_t kLongestHole = 64;
+    const std::vector<uint64_t>& numbers = survey_.numbers;
+    if (events_end_slot_ == 0 && trace_.ledger.state().events > 0) return UINT64_MAX;
+    uint64_t next = events_end_slot_;
+    for (const uint64_t number : numbers) {
+      if (number < next) continue;
+      if (number - next > kLongestHole || number - events_end_slot_ >= survey_.slots) break;
+      next = number + 1;
+    }
+    const bool has_more = !ring_events_.empty() && ring_events_.back().first >= next;
+    const bool is_overwritten = has_more && numbers.front() > events_end_slot_ &&
+                                numbers.back() - events_end_slot_ >= survey_.slots;
+    if (has_more && !is_live_) {
+      report_damage(trace_.folder / format::kRingFile,
+                    "events before its own are missing, as in a copy of a job that was running");
+    }
+    return is_overwritten ? events_end_slot_ : next;
+  }
+
   void apply_ring() {
+    const uint64_t end = end_of_ring();
     events_.clear();
     uint64_t time_ns = trace_.ledger.state().now.time_ns;
     // With no block of events to give a slot, only its time shows that a checkpoint has an event.
     const uint64_t known_until = events_end_slot_ == 0 && time_ns > 0 ? time_ns + 1 : 0;
     for (auto [slot, event] : ring_events_) {
-      if (slot < events_end_slot_ || event.time_ns < known_until) continue;
+      if (slot < events_end_slot_ || slot >= end || event.time_ns < known_until) continue;
+      if (trace_.format_version == 1 && is_impossible(event)) {
+        report_damage(trace_.folder / format::kRingFile, "a block is larger than its GPU");
+        continue;
+      }
       event.time_ns = time_ns = std::max(time_ns, event.time_ns);
       events_.push_back(event);
     }
@@ -270,7 +338,10 @@ class ProcessReader {
   std::string records_problem_;
   uint64_t records_end_slot_ = 0;
   uint64_t events_end_slot_ = 0;
+  uint64_t repeated_events_ = 0;  // At the start of this segment, which the last one had too.
   std::string ring_;
+  bool is_live_ = false;
+  ring::Survey survey_;
   std::vector<std::pair<uint64_t, Event>> ring_events_;
   std::vector<Event> events_;
   bool in_step_ = true;                  // The ledger has had every event so far.

@@ -3,11 +3,13 @@
 #include <protozero/pbf_reader.hpp>
 
 #include <algorithm>
+#include <filesystem>
 #include <stdexcept>
 #include <utility>
 
 #include "analyzer/base/strings.h"
 #include "proto/format.h"
+#include "proto/secrets.h"
 #include "proto/trace.pb.h"
 
 namespace vramtrace::trace {
@@ -37,8 +39,12 @@ Identity convert(const pb::Process& process) {
                     .directory = printable(process.directory()),
                     .simulated = process.simulated(),
                     .native_tensor_stacks = process.native_tensor_stacks(),
-                    .max_size = process.max_size()};
-  for (const std::string& word : process.command()) identity.command.push_back(printable(word));
+                    .max_size = process.max_size(),
+                    .exec_unix_ns = process.exec_unix_ns() != 0 ? process.exec_unix_ns()
+                                                                : process.start_unix_ns()};
+  // An earlier release masked less.
+  for (const std::string& word : mask_secrets({process.command().begin(), process.command().end()}))
+    identity.command.push_back(printable(word));
   return identity;
 }
 
@@ -155,6 +161,8 @@ void add_record(Records& records, const pb::Record& record) {
     }
     case pb::Record::kString:
       records.strings.define(record.string().id(), printable(record.string().text()));
+      if (const uint64_t time = record.string().unix_ns(); time != 0)
+        records.first_runs.emplace(records.strings[record.string().id()], time);
       break;
     case pb::Record::kModule:
       records.modules.define(record.module().id(),
@@ -201,7 +209,7 @@ void add_record(Records& records, const pb::Record& record) {
       const pb::CellLine& line = record.cell_line();
       Cell& cell = records.cells[printable(line.file())];
       cell.number = line.number();
-      cell.lines[line.line()] = printable(trim(line.text()));
+      cell.lines[line.line()] = printable(mask_secrets_in_code(trim(line.text())));
       break;
     }
     case pb::Record::kVisibleDevicesChange:
@@ -274,6 +282,10 @@ uint64_t Records::add_block(std::string_view message) {
     throw std::runtime_error("a block of records is malformed");
   }
   return end_slot;
+}
+
+std::string Records::path_of(const std::string& file) const {
+  return (std::filesystem::path(identity->directory) / file).lexically_normal();
 }
 
 std::optional<std::string> Records::fact(const std::string& name) const {

@@ -142,11 +142,14 @@ struct Records {
   uint64_t add_block(std::string_view message);
 
   std::optional<std::string> fact(const std::string& name) const;
+  // The absolute path of a frame's file.
+  std::string path_of(const std::string& file) const;
 
   std::optional<Identity> identity;
   std::map<std::string, std::string> facts;
   std::map<uint16_t, Gpu> gpus;  // By ordinal.
   Table<std::string> strings;
+  std::map<std::string, uint64_t> first_runs;  // By a frame's file, in Unix time.
   Table<Module> modules;
   Table<Frame> frames;
   Table<Stack> stacks;

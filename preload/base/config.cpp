@@ -7,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include "preload/base/clock.h"
 #include "preload/base/modules.h"
 #include "proto/quantity.h"
 
@@ -35,6 +36,7 @@ void read_max_size(Config& config) {
 
 Config read_config() {
   Config config;
+  config.exec_unix_ns = read_clock(CLOCK_REALTIME);
   const std::unique_ptr<char, void (*)(void*)> directory(getcwd(nullptr, 0), std::free);
   if (directory) config.start_directory = directory.get();
   config.run_id = settings::choose_run_id();

@@ -11,6 +11,7 @@ namespace vramtrace::preload {
 struct Config {
   std::string output;  // Absolute.
   std::string run_id;
+  uint64_t exec_unix_ns = 0;
   std::string start_directory;
   uint64_t max_size = settings::kDefaultMaxSize;
   bool native = false;

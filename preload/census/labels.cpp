@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "preload/writer/secrets.h"
+#include "proto/secrets.h"
 
 namespace vramtrace::preload::census {
 

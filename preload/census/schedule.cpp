@@ -43,6 +43,8 @@ constexpr uint64_t kReserve = 200 * kMillisecond;
 constexpr uint64_t kWriterPatience = 50 * kMillisecond;
 // On a slow file system, the main thread stops waiting for the writer after this many tries.
 constexpr int kMostLateLooks = 3;
+// A look reads every block and stack. Past this many, the recorder's thread does that alone.
+constexpr size_t kMostForMainThread = 20'000;
 
 class Schedule {
  public:
@@ -54,8 +56,8 @@ class Schedule {
   }
 
   void ask_for_look() {
-    if (late_looks_ < kMostLateLooks) queue_call();
-    if (thread_id() != static_cast<uint32_t>(pid_)) wake(wakes_);
+    if (late_looks_ < kMostLateLooks && !is_large_) queue_call();
+    if (thread_id() != static_cast<uint32_t>(pid_) || is_large_) wake(wakes_);
   }
 
   // Taking the GIL here could deadlock on a lock that the caller holds, so the recorder's thread
@@ -88,7 +90,7 @@ class Schedule {
     if (!is_usable()) return;
     if (!std::exchange(has_exit_handler_, true)) add_exit_handler();
     compiled_lines_.write(python_);
-    if (look(false)) search(Reason::kGrowth);
+    if (!is_large_ && look(false)) search(Reason::kGrowth);
   }
 
   void at_python_exit() {
@@ -164,6 +166,7 @@ class Schedule {
     bool is_due = false;
     const bool has_seen = trace::read_ledger(is_fresh, kWriterPatience, [&](const Ledger& ledger) {
       is_due = suspects_.look(ledger, is_end);
+      is_large_ = ledger.live_block_count() + ledger.state().stacks.size() > kMostForMainThread;
     });
     late_looks_ = has_seen ? 0 : late_looks_ + 1;
     return is_due;
@@ -236,6 +239,7 @@ class Schedule {
   std::atomic<uint64_t> spent_ = 0;
   std::atomic<uint64_t> written_ = 0;
   std::atomic<int> late_looks_ = 0;
+  std::atomic<bool> is_large_ = false;
   std::atomic<bool> is_call_queued_ = false;
   std::atomic<bool> has_unsearched_failure_ = false;
   std::atomic<bool> is_closed_ = false;

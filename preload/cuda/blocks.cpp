@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "preload/base/sharded_map.h"
 #include "preload/cuda/array_tiles.h"
-#include "proto/ledger/flat_map.h"
 
 namespace vramtrace::preload::cuda {
 
@@ -20,8 +20,10 @@ struct Entry {
 
 constinit uint64_t serials = 0;
 
-ledger::FlatMap<Entry>& live(const AccountLock& /*lock*/) {
-  static auto& entries = *new ledger::FlatMap<Entry>;
+using Entries = ShardedMap<Entry, 8>;
+
+Entries& live(const AccountLock& /*lock*/) {
+  static auto& entries = *new Entries;
   return entries;
 }
 

@@ -93,8 +93,11 @@ int close_library(void* handle) {
 template <NextSymbol& kNext>
 [[noreturn]] void exit_at_once(int status) {
   if (trace::belongs_to_this_process() && !this_thread.in_recorder) {
-    if (cuda::is_tracking()) cuda::write_work_counts();
-    trace::mark_exit(status);
+    if (cuda::is_tracking()) {
+      cuda::write_work_counts();
+      trace::write({.op = Op::kShutdown});
+    }
+    trace::finish_at_once(status);
   }
   if (const auto real = kNext.known<decltype(&_exit)>()) real(status);
   for (;;) syscall(SYS_exit_group, status);

@@ -14,6 +14,7 @@
 #include "preload/stacks/stack_table.h"
 #include "preload/writer/guard.h"
 #include "preload/writer/records.h"
+#include "proto/secrets.h"
 
 namespace vramtrace::preload::notebook {
 
@@ -101,15 +102,6 @@ void with_cell_lines(Use use) {
   use(*cell_lines);
 }
 
-// "/tmp/ipykernel_123/456.py" in a kernel, "<ipython-input-3-f00d>" in a terminal, and variants of
-// these on hosted notebooks. The interpreter has the last word.
-bool may_be_cell(const std::string& file) {
-  const size_t folder_end = file.rfind('/');
-  return file.find("ipython-input-") != std::string::npos ||
-         (folder_end != std::string::npos && (file.find("/ipykernel_") < folder_end ||
-                                              file.find("/.ipykernel/") != std::string::npos));
-}
-
 // An entry of linecache.cache is (size, time, lines, name).
 std::string_view cached_line(const PythonApi& api, PyObject* entry, uint32_t line) {
   PyObject* lines = api.tuple_item(entry, 2);
@@ -152,6 +144,13 @@ int read_wanted_cells(void* /*unused*/) {
 
 }  // namespace
 
+bool may_be_cell(const std::string& file) {
+  const size_t folder_end = file.rfind('/');
+  return file.find("ipython-input-") != std::string::npos ||
+         (folder_end != std::string::npos && (file.find("/ipykernel_") < folder_end ||
+                                              file.find("/.ipykernel/") != std::string::npos));
+}
+
 void write_cell_line(const std::string& file, uint32_t line, uint32_t number,
                      std::string_view text) {
   bool is_news = false;
@@ -161,8 +160,8 @@ void write_cell_line(const std::string& file, uint32_t line, uint32_t number,
     is_news = is_new || std::exchange(known->second, number) != number;
   });
   if (!is_news) return;
-  stack_table::keep(
-      record::encode(record::CellLine{file, line, number, text.substr(0, kMaxCellLineBytes)}));
+  stack_table::keep(record::encode(record::CellLine{
+      file, line, number, mask_secrets_in_code(text.substr(0, kMaxCellLineBytes))}));
 }
 
 void describe_cells(std::span<const python::Frame> frames) {

@@ -20,4 +20,8 @@ void describe_cells(std::span<const python::Frame> frames);
 void write_cell_line(const std::string& file, uint32_t line, uint32_t number,
                      std::string_view text);
 
+// "/tmp/ipykernel_123/456.py" in a kernel, "<ipython-input-3-f00d>" in a terminal, and variants of
+// these on hosted notebooks. The interpreter has the last word.
+bool may_be_cell(const std::string& file);
+
 }  // namespace vramtrace::preload::notebook

@@ -8,6 +8,8 @@
 #include <memory>
 #include <tuple>
 
+#include "preload/stacks/code_prints.h"
+#include "preload/stacks/notebook.h"
 #include "preload/stacks/python_layout.h"
 #include "proto/format.h"
 
@@ -30,23 +32,11 @@ struct Runtime : Interpreter {
 
 constinit std::atomic<Runtime*> runtime = nullptr;
 
-// A flag for every code object that has been in a stack, by a hash of its address. Freeing a
-// flagged one starts a new epoch, which is part of every stack's hash.
-constinit std::array<std::atomic<bool>, 1 << 18> code_seen = {};
-constinit std::atomic<uint64_t> code_epoch = 0;
+constinit CodePrints code_prints;
 constinit std::atomic<Dealloc> real_code_dealloc = nullptr;
 
-std::atomic<bool>& seen_flag(const void* code) {
-  Hash hash;
-  hash.add(code, 0);
-  return code_seen[hash.value() % code_seen.size()];
-}
-
 void on_code_dealloc(void* code) {
-  if (seen_flag(code).load(std::memory_order_relaxed)) {
-    seen_flag(code) = false;
-    ++code_epoch;
-  }
+  code_prints.forget(reinterpret_cast<uintptr_t>(code));
   real_code_dealloc.load(std::memory_order_relaxed)(code);
 }
 
@@ -166,6 +156,26 @@ uint32_t read_line(const Runtime& python, const void* code, uint64_t position) {
   return line > 0 ? line : field<int>(code, python.layout.code_first_line);
 }
 
+// Its file, its name, and all that read_line goes by.
+[[gnu::noinline]] uint64_t take_print(const Runtime& python, uintptr_t address) {
+  static constinit std::atomic<uint64_t> serial = 0;
+  const auto* code = reinterpret_cast<const void*>(address);
+  if (!python.watched || code == nullptr || field(code, kObjectType) != python.code_type) return 0;
+  const Layout& layout = python.layout;
+  const std::hash<std::string_view> hash_of;
+  const std::string file = read_string(layout, field(code, layout.code_file));
+  Hash hash;
+  hash.add(hash_of(file), hash_of(read_string(layout, field(code, layout.code_name))));
+  const auto* lines = field<const char*>(code, layout.code_name + kLinesAfterName);
+  // A cell that runs again has a new number, which only a new stack asks for.
+  const bool is_plain = lines != nullptr && std::strcmp(class_of(lines), "bytes") == 0 &&
+                        !notebook::may_be_cell(file);
+  hash.add(is_plain ? hash_of({lines + kBytesData, field<size_t>(lines, kStringLength)}) : ++serial,
+           field<int>(code, layout.code_first_line));
+  code_prints.add(address, hash.value());
+  return hash.value();
+}
+
 }  // namespace
 
 std::string read_string(const Layout& layout, const void* string) {
@@ -203,7 +213,7 @@ void recheck_interpreter() {
   if (!for_each_module(
           [&](const Module& module) { return module.range().begin == known->code.begin; })) {
     runtime = nullptr;
-    ++code_epoch;
+    code_prints.clear();
   }
 }
 
@@ -223,9 +233,12 @@ bool hash_frames(Hash& hash) {
   const Runtime* python = supported_runtime();
   if (python == nullptr) return false;
   Hash frames;  // A local stays in a register.
-  const bool any =
-      walk(*python, [&](uintptr_t code, uint64_t position) { frames.add(code, position); });
-  hash.add(frames.value(), code_epoch.load(std::memory_order_acquire));
+  const uintptr_t is_pointer = python->layout.instruction_scale == 0 ? UINTPTR_MAX : 0;
+  const bool any = walk(*python, [&](uintptr_t code, uint64_t position) {
+    const std::optional<uint64_t> known = code_prints.find(code);
+    frames.add(known ? *known : take_print(*python, code), position - (code & is_pointer));
+  });
+  hash.add(frames.value(), 0);
   return any;
 }
 
@@ -239,7 +252,6 @@ std::vector<Frame> read_frames() {
     if (code == nullptr || field(code, kObjectType) != python->code_type) return;
     std::string file = read_string(python->layout, field(code, python->layout.code_file));
     if (file == "<shim>" || file == "__init__") return;
-    if (python->watched) seen_flag(code) = true;
     frames.push_back({std::move(file),
                       read_string(python->layout, field(code, python->layout.code_name)),
                       read_line(*python, code, position)});

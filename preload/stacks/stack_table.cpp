@@ -1,9 +1,8 @@
 #include "preload/stacks/stack_table.h"
 
-#include <unistd.h>
+#include <unwind.h>
 
 #include <algorithm>
-#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -13,7 +12,9 @@
 #include <unordered_map>
 
 #include "preload/base/fork_gate.h"
+#include "preload/base/sharded_map.h"
 #include "preload/frameworks/libraries.h"
+#include "preload/stacks/shortening.h"
 #include "preload/writer/records.h"
 #include "preload/writer/trace.h"
 
@@ -21,16 +22,17 @@ namespace vramtrace::preload::stack_table {
 
 namespace {
 
-// Keeps the table near 40 MiB in a job that never stops making new code.
-constexpr size_t kMaxDefinitions = 400'000;
+// The ledger has totals for each stack, so these bound its memory too.
+constexpr size_t kMostStacks = 80'000;
+constexpr size_t kMostDefinitions = 400'000;
 
-struct HashOfBytes {
-  template <typename Key>
-  size_t operator()(const Key& key) const noexcept {
-    static_assert(std::has_unique_object_representations_v<Key>);
-    return std::hash<std::string_view>()({reinterpret_cast<const char*>(&key), sizeof key});
-  }
+// Frames and stacks are known by a hash of 64 bits, as in the cache before this table.
+struct Definition {
+  uint64_t key = 0;
+  uint32_t group = 0;  // What it defines.
+  uint32_t id = 0;
 };
+enum Group : uint32_t { kFrames = 1, kStacks };
 
 struct LoadedModule {
   AddressRange range;
@@ -40,6 +42,7 @@ struct LoadedModule {
   uint32_t id = 0;
   bool is_torch_allocator = false;
   bool is_nccl = false;
+  FrameSummary::Origin origin = FrameSummary::Origin::kSystem;
 };
 
 std::string absolute_path(const std::string& path) {
@@ -52,40 +55,20 @@ std::string absolute_path(const std::string& path) {
 class Table {
  public:
   Captured intern(const CallSite& site) {
-    const bool had_room = has_room_;
-    has_room_ = definitions_ < kMaxDefinitions && trace::records_have_room();
-    if (had_room && !has_room_ && trace::is_open()) {
-      trace::note("the job has too many different call stacks, so later ones were not recorded");
-    }
-    complete_ = true;
-
+    const Detail detail =
+        detail_at(std::max({stacks_.size() * 100 / kMostStacks,
+                            definitions_ * 100 / kMostDefinitions, trace::records_fullness()}));
     Captured captured;
-    record::Stack stack = {.api = string_id(site.api),
-                           .backward = site.backward,
-                           .autograd_node = string_id(site.autograd_node),
-                           .thread_origin = site.thread_origin,
-                           .operator_name = string_id(site.operator_name)};
-    for (auto frame = site.python.rbegin(); frame != site.python.rend(); ++frame) {
-      stack.python = id_of(frames_, {.caller = stack.python,
-                                     .file = string_id(frame->file),
-                                     .function = string_id(frame->function),
-                                     .line = frame->line});
-    }
-    for (auto address = site.native.rbegin(); address != site.native.rend(); ++address) {
-      const LoadedModule& module = module_at(*address);
+    for (const void* address : site.native) {
+      const LoadedModule& module = module_at(address);
       captured.in_torch_allocator |= module.is_torch_allocator;
       captured.in_nccl |= module.is_nccl;
-      stack.native =
-          id_of(frames_, {.caller = stack.native,
-                          .module = module.id,
-                          .address = reinterpret_cast<uintptr_t>(*address) - module.bias});
     }
-    if (complete_) captured.id = id_of(stack_ids_, stack);
-    if (captured.id > stacks_.size()) {
-      stacks_.push_back(stack);
-      const python::Frame* top = site.python.empty() ? nullptr : &site.python.front();
-      lines_.push_back(top != nullptr ? uint64_t{string_id(top->file)} << 32 | top->line : 0);
-    }
+    // A stack that is known already stays whole.
+    has_room_ = detail == Detail::kWhole;
+    captured.id = stack_id(site);
+    has_room_ = detail != Detail::kNothing;
+    if (captured.id == 0) captured.id = shortened_id(site, std::min(detail, Detail::kOneLine));
     if (trace::is_open()) publish();
     return captured;
   }
@@ -118,6 +101,7 @@ class Table {
 
   void publish_all() {
     published_ = 0;
+    has_told_of_shortening_ = false;
     publish();
   }
 
@@ -133,12 +117,69 @@ class Table {
     });
     const bool lost_any = kept.size() != modules_.size();
     modules_ = std::move(kept);
+    if (lost_any) functions_.clear();
     return lost_any;
   }
 
  private:
-  template <typename Key>
-  using Ids = std::unordered_map<Key, uint32_t, HashOfBytes>;
+  // 0 when some part of it is new and there is no room.
+  StackId stack_id(const CallSite& site) {
+    complete_ = true;
+    record::Stack stack = {.api = string_id(site.api),
+                           .backward = site.backward,
+                           .autograd_node = string_id(site.autograd_node),
+                           .thread_origin = site.thread_origin,
+                           .operator_name = string_id(site.operator_name)};
+    for (auto frame = site.python.rbegin(); complete_ && frame != site.python.rend(); ++frame) {
+      stack.python = id_by_hash(kFrames, record::Frame{.caller = stack.python,
+                                                       .file = string_id(frame->file, true),
+                                                       .function = string_id(frame->function),
+                                                       .line = frame->line});
+    }
+    for (auto address = site.native.rbegin(); complete_ && address != site.native.rend();
+         ++address) {
+      const LoadedModule& module = module_at(*address);
+      stack.native = id_by_hash(
+          kFrames, record::Frame{.caller = stack.native,
+                                 .module = module.id,
+                                 .address = reinterpret_cast<uintptr_t>(*address) - module.bias});
+    }
+    const StackId id = complete_ ? id_by_hash(kStacks, stack) : 0;
+    if (id > stacks_.size()) {
+      stacks_.push_back(stack);
+      const python::Frame* top = site.python.empty() ? nullptr : &site.python.front();
+      lines_.push_back(top != nullptr ? uint64_t{string_id(top->file)} << 32 | top->line : 0);
+    }
+    return id;
+  }
+
+  StackId shortened_id(CallSite site, Detail detail) {
+    if (trace::is_open() && !std::exchange(has_told_of_shortening_, true))
+      trace::note("the job has very many different call stacks, so later ones were shortened");
+    const auto shorten = [&](auto& frames, bool is_native, auto summarise) {
+      std::vector<FrameSummary> summaries(frames.size());
+      std::ranges::transform(frames, summaries.begin(), summarise);
+      const std::vector<bool> kept = frames_to_keep(summaries, detail, is_native);
+      std::erase_if(frames, [&](auto& frame) { return !kept[&frame - frames.data()]; });
+    };
+    shorten(site.python, false, [](const python::Frame& frame) {
+      const std::hash<std::string> hash_of;
+      return FrameSummary{hash_of(frame.file) * 3 + hash_of(frame.function),
+                          origin_of_python(frame.file)};
+    });
+    std::vector<void*> native(site.native.begin(), site.native.end());
+    shorten(native, true, [&](void* address) {
+      return FrameSummary{function_at(address), module_at(address).origin};
+    });
+    site.native = native;
+    return stack_id(site);
+  }
+
+  uintptr_t function_at(void* address) {
+    const auto [known, is_new] = functions_.try_emplace(address);
+    if (is_new) known->second = _Unwind_FindEnclosingFunction(address);
+    return reinterpret_cast<uintptr_t>(known->second != nullptr ? known->second : address);
+  }
 
   // The id of `key`, which is defined with `encode` when it is new.
   template <typename Map, typename Encode>
@@ -160,14 +201,26 @@ class Table {
     ++definitions_;
   }
 
-  template <typename Key>
-  uint32_t id_of(Ids<Key>& ids, const Key& key) {
-    return id_of(ids, key, [&](uint32_t id) { return record::encode(id, key); });
+  template <typename Value>
+  uint32_t id_by_hash(Group group, const Value& value) {
+    static_assert(std::has_unique_object_representations_v<Value>);
+    const uint64_t key =
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(&value), sizeof value});
+    if (const Definition* known = ids_.find(key, group)) return known->id;
+    if (!has_room_) {
+      complete_ = false;
+      return 0;
+    }
+    const auto id = static_cast<uint32_t>(group == kFrames ? ++frames_ : stacks_.size() + 1);
+    add_to_log(record::encode(id, value));
+    ids_.insert({key, group, id});
+    return id;
   }
 
-  uint32_t string_id(const std::string& text) {
-    return id_of(strings_, text,
-                 [&](uint32_t id) { return record::encode(record::String{id, text}); });
+  uint32_t string_id(const std::string& text, bool is_file = false) {
+    return id_of(strings_, text, [&](uint32_t id) {
+      return record::encode(record::String{id, text, is_file ? read_clock(CLOCK_REALTIME) : 0});
+    });
   }
 
   uint32_t string_id(const char* text) {
@@ -188,7 +241,8 @@ class Table {
                std::string(module.build_id()),
                0,
                frameworks::is_torch_allocator(module.file_name()),
-               frameworks::is_nccl(module.file_name())};
+               frameworks::is_nccl(module.file_name()),
+               origin_of_library(module.file_name())};
       return true;
     });
     if (!exists) return no_module_;
@@ -211,8 +265,9 @@ class Table {
   std::unordered_map<std::string, uint32_t> strings_;
   std::vector<uint64_t> lines_ = {0};
   std::map<std::pair<std::string, std::string>, uint32_t> module_ids_;
-  Ids<record::Frame> frames_;
-  Ids<record::Stack> stack_ids_;
+  ShardedMap<Definition, 5> ids_;
+  size_t frames_ = 0;
+  std::unordered_map<void*, void*> functions_;  // By return address.
   std::vector<record::Stack> stacks_;
   std::vector<LoadedModule> modules_;
   const LoadedModule no_module_ = {};
@@ -220,6 +275,7 @@ class Table {
   size_t published_ = 0;
   size_t definitions_ = 0;
   bool has_room_ = true;
+  bool has_told_of_shortening_ = false;
   bool complete_ = true;  // Whether every part of the stack at hand has an id.
 };
 

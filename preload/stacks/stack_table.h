@@ -23,7 +23,7 @@ struct CallSite {
 };
 
 struct Captured {
-  StackId id = 0;  // 0 when the table is full.
+  StackId id = 0;  // 0 when not even a shortened stack fits.
   bool in_torch_allocator = false;
   bool in_nccl = false;
 };

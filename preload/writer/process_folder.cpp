@@ -10,8 +10,8 @@
 #include "preload/base/clock.h"
 #include "preload/base/config.h"
 #include "preload/base/files.h"
-#include "preload/writer/secrets.h"
 #include "proto/format.h"
+#include "proto/secrets.h"
 
 namespace vramtrace::preload {
 
@@ -40,7 +40,8 @@ Identity describe_process() {
           .directory = config().start_directory,
           .simulated = config().simulated,
           .native_tensor_stacks = config().native,
-          .max_size = config().max_size};
+          .max_size = config().max_size,
+          .exec_unix_ns = config().exec_unix_ns};
 }
 
 ProcessFolder create_process_folder(const Identity& process) {

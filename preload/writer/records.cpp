@@ -102,7 +102,7 @@ std::string record_of(Kind kind, const Values&... values) {
 std::string encode(const Identity& process) {
   return record_of(kProcess, process.run_id, process.host, process.pid, process.parent_pid,
                    process.start_unix_ns, process.command, process.directory, process.simulated,
-                   process.native_tensor_stacks, process.max_size);
+                   process.native_tensor_stacks, process.max_size, process.exec_unix_ns);
 }
 
 std::string encode(const Fact& fact) { return record_of(kFact, fact.name, fact.value); }
@@ -112,7 +112,9 @@ std::string encode(const Gpu& gpu) {
                    gpu.integrated);
 }
 
-std::string encode(const String& string) { return record_of(kString, string.id, string.text); }
+std::string encode(const String& string) {
+  return record_of(kString, string.id, string.text, string.unix_ns);
+}
 
 std::string encode(const Module& module) {
   return record_of(kModule, module.id, module.path, module.build_id);

@@ -31,6 +31,7 @@ struct Gpu {
 struct String {
   uint32_t id = 0;
   std::string_view text;
+  uint64_t unix_ns = 0;
 };
 
 struct Module {

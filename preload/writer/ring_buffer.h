@@ -51,6 +51,8 @@ class RingBuffer {
   // Returns when another half of the ring has filled, at wake_reader(), or after `nanoseconds`.
   void sleep(uint64_t nanoseconds);
   void wake_reader();
+  // No later entry finds room. Returns the head.
+  uint64_t seal() { return head_.fetch_add(uint64_t{1} << 48); }
   // Makes writers give up rather than wait for room.
   void abandon() { abandoned_ = true; }
   // In a forked child, so that it neither writes to the parent's file nor keeps it open.

@@ -62,6 +62,10 @@ void start_writer() {
   }
 }
 
+void write_exit(int status) {
+  writer.load()->ring().put(record::EncodedExit(now(), static_cast<uint8_t>(status)).bytes());
+}
+
 bool add_note(std::string_view text) {
   const std::lock_guard lock(notes->mutex);
   if (!notes->written.emplace(text).second) return false;
@@ -110,7 +114,7 @@ bool read_ledger(bool is_fresh, uint64_t patience, const std::function<void(cons
   return writer.load()->read_ledger(is_fresh, patience, read);
 }
 
-bool records_have_room() { return !is_open() || writer.load()->records_have_room(); }
+uint64_t records_fullness() { return is_open() ? writer.load()->records_fullness() : 0; }
 
 void stop(std::string_view cause) {
   stop_quietly(cause);
@@ -124,7 +128,7 @@ void print_pending_warning() {
 void finish(int status) {
   if (!belongs_to_this_process()) return;
   Writer* current = writer.load();
-  mark_exit(status);
+  if (is_open()) write_exit(status);
   const bool was_open = state.exchange(State::kStopped) == State::kOpen;
   current->close(nullptr);
   // The ring holds whatever the writer does not get to.
@@ -137,10 +141,10 @@ void finish(int status) {
 
 bool belongs_to_this_process() { return writer.load() != nullptr && owner == getpid(); }
 
-void mark_exit(int status) {
-  if (is_open()) {
-    writer.load()->put_last(record::EncodedExit(now(), static_cast<uint8_t>(status)).bytes());
-  }
+void finish_at_once(int status) {
+  if (!is_open()) return;
+  write_exit(status);
+  writer.load()->close_for_good();
 }
 
 void forget_parent() {

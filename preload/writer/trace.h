@@ -49,8 +49,9 @@ void flush_soon();
 // event so far. Returns false when the writer took longer than `patience`.
 bool read_ledger(bool is_fresh, uint64_t patience, const std::function<void(const Ledger&)>& read);
 
-// False once the records have taken their share of the size cap.
-bool records_have_room();
+// The percentage of their share of the size cap that the records have taken.
+uint64_t records_fullness();
+inline bool records_have_room() { return records_fullness() < 100; }
 
 // Stops recording for good, and says why, once.
 void stop(std::string_view cause);
@@ -61,8 +62,8 @@ void print_pending_warning();
 void finish(int status);
 // False after vfork, where the parent's memory is in view.
 bool belongs_to_this_process();
-// At _exit(). Safe in a signal handler.
-void mark_exit(int status);
+// The same at _exit(), and safe in a signal handler.
+void finish_at_once(int status);
 // In a forked child, which starts with no trace.
 void forget_parent();
 

@@ -3,12 +3,13 @@
 
 #include <cstdint>
 #include <deque>
-#include <span>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "preload/writer/bookkeeper.h"
 #include "proto/event.h"
 #include "proto/framing.h"
-#include "proto/ledger.h"
 
 namespace vramtrace::preload {
 
@@ -16,17 +17,17 @@ namespace vramtrace::preload {
 class TraceFiles {
  public:
   // `budget` is what these files may take together.
-  TraceFiles(std::string folder, uint64_t budget);
+  TraceFiles(std::string folder, uint64_t budget, Bookkeeper& books);
 
   // `block` is a pb::Records.
   void write_records(std::string_view block);
   // Evens out the events' times, which threads read just before they take their place in line.
-  void write_events(std::span<Event> events, uint64_t end_slot);
+  // They then go to the bookkeeper.
+  void write_events(std::vector<Event>& events, uint64_t end_slot);
 
-  const Ledger& ledger() const { return ledger_; }
-
-  // Records are never dropped, so they must stop growing well before the cap.
-  bool records_have_room() const { return records_bytes_ < budget_ / 4; }
+  // Records are never dropped, so they must stop growing well before the cap. This is the
+  // percentage of their share that they have taken.
+  uint64_t records_fullness() const { return records_bytes_ * 100 / (budget_ / 4); }
 
  private:
   struct Segment {
@@ -34,7 +35,8 @@ class TraceFiles {
     uint64_t bytes = 0;
   };
 
-  void start_segment();
+  void ask_for_segment();
+  void start_segment(bool waits);
   void make_room(uint64_t bytes);
 
   std::string folder_;
@@ -45,7 +47,10 @@ class TraceFiles {
   uint64_t segments_started_ = 0;
   uint64_t checkpoint_bytes_ = 0;  // Of the newest segment.
   uint64_t last_time_ = 0;
-  Ledger ledger_;
+  uint64_t end_slot_ = 0;
+  Bookkeeper& books_;
+  // While the next segment waits for its checkpoint, the blocks that will follow that.
+  std::optional<std::string> next_blocks_;
   BlockEncoder encoder_;
   std::string message_;
   std::string stored_;

@@ -61,6 +61,7 @@ void Writer::run() {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has been reported
     }
   }
+  books_.stop();
   done_ = true;
 }
 
@@ -71,7 +72,8 @@ void Writer::set_up() {
   if (!folder.complaint.empty()) remarks_.push_back({folder.complaint});
 
   const uint64_t ring_bytes = std::bit_floor(std::min(kLargestRing, config().max_size / 8));
-  files_.emplace(folder.path, config().max_size - config().max_size / kSymbolsShare - ring_bytes);
+  files_.emplace(folder.path, config().max_size - config().max_size / kSymbolsShare - ring_bytes,
+                 books_);
   std::string block;
   record::add_to_block(block, record::encode(process));
   files_->write_records(block);
@@ -84,21 +86,21 @@ void Writer::set_up() {
                             "), so a kill can lose the last 50 ms of events",
                         true});
   }
+  books_.start();
   ready_ = true;
 }
 
 // Records go first, since events name them.
 void Writer::flush() {
   ring_.take(batch_);
+  if (batch_.end_slot == written_slot_) return;
   if (!batch_.records.empty()) {
     record::end_block(batch_.records, batch_.end_slot);
     files_->write_records(batch_.records);
-    records_have_room_ = files_->records_have_room();
+    records_fullness_ = files_->records_fullness();
   }
-  if (!batch_.events.empty()) {
-    const std::lock_guard lock(ledger_mutex_);
-    files_->write_events(batch_.events, batch_.end_slot);
-  }
+  // Even with none, so that a reader can tell where in the ring the segments end.
+  files_->write_events(batch_.events, batch_.end_slot);
   ring_.release(batch_.end_slot);
   written_slot_ = batch_.end_slot;
 }
@@ -106,9 +108,9 @@ void Writer::flush() {
 void Writer::drain() {
   const bool emptied = wait_until(kSecond / 2, [&] {
     flush();
-    return written_slot_ >= ring_.head();
+    return written_slot_ >= std::min(ring_.head(), last_slot_.load());
   });
-  ring_.abandon();
+  if (last_slot_ == UINT64_MAX) ring_.abandon();
   if (cause_ != nullptr) write_cause(cause_.load());
   if (emptied) unlink(ring_path_.c_str());
 }
@@ -123,22 +125,18 @@ void Writer::write_cause(std::string_view cause) {
 bool Writer::read_ledger(bool is_fresh, uint64_t patience,
                          const std::function<void(const Ledger&)>& read) {
   const uint64_t deadline = now() + patience;
-  for (const uint64_t end = is_fresh ? ring_.head() : 0; written_slot_ < end;) {
+  for (const uint64_t end = is_fresh ? ring_.head() : 0; books_.end_slot() < end;) {
     if (done_ || now() > deadline) return false;
-    ring_.wake_reader();
+    if (written_slot_ < end) ring_.wake_reader();
     nap(kMillisecond / 10);
   }
-  const std::chrono::nanoseconds left(less_or_zero(deadline, now()));
-  const std::unique_lock lock(ledger_mutex_, left);
-  if (lock) read(files_->ledger());
-  return lock.owns_lock();
+  return books_.lend_ledger(less_or_zero(deadline, now()), read);
 }
 
-void Writer::put_last(std::string_view record) {
-  if (!ring_.put(record) || ring_.file_bytes() != 0) return;
-  const uint64_t end = ring_.head();
-  ring_.wake_reader();
-  wait_until(kSecond, [&] { return written_slot_ >= end || done_; });
+void Writer::close_for_good() {
+  last_slot_ = ring_.seal();
+  close(nullptr);
+  wait_until(kSecond, [&] { return is_done(); });
 }
 
 void Writer::close(const char* cause) {

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,18 +29,18 @@ class Writer {
   bool is_ready() const { return ready_; }
   RingBuffer& ring() { return ring_; }
   const std::vector<Remark>& remarks() const { return remarks_; }
-  bool records_have_room() const { return records_have_room_; }
+  uint64_t records_fullness() const { return records_fullness_; }
   const std::string& folder() const { return folder_; }
 
   // See trace::read_ledger.
   bool read_ledger(bool is_fresh, uint64_t patience,
                    const std::function<void(const Ledger&)>& read);
 
-  // For a process that is about to end without closing. Takes no lock and no memory.
-  void put_last(std::string_view record);
-
   // Asks the thread to empty the ring and end. A `cause`, which must outlive it, is written down.
   void close(const char* cause);
+  // For a process that ends at once. Takes no lock and no memory. Other threads stop at their next
+  // entry, so that the trace still has every call that returned.
+  void close_for_good();
   bool is_done() const { return done_; }
   std::string_view failure() const { return done_ ? failure_ : std::string_view(); }
 
@@ -54,8 +53,8 @@ class Writer {
 
   RingBuffer ring_;
   void (*on_failure_)(std::string_view);
+  Bookkeeper books_;
   std::optional<TraceFiles> files_;
-  std::timed_mutex ledger_mutex_;
   std::string folder_;
   std::string ring_path_;
   RingBuffer::Batch batch_;
@@ -66,7 +65,8 @@ class Writer {
   std::atomic<bool> ready_ = false;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> done_ = false;
-  std::atomic<bool> records_have_room_ = true;
+  std::atomic<uint64_t> last_slot_ = UINT64_MAX;
+  std::atomic<uint64_t> records_fullness_ = 0;
 };
 
 }  // namespace vramtrace::preload

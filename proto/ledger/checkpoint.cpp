@@ -25,6 +25,25 @@ struct Checkpoint {
   static auto fields(auto& s) { return std::tie(s.state, s.blocks); }
 };
 
+// A message of which only the first field is wanted.
+template <typename Field>
+struct First {
+  Field field = {};
+
+  static auto fields(auto& s) { return std::tie(s.field); }
+};
+
+template <typename Whole>
+Whole read_message(std::string_view message) {
+  Whole whole;
+  try {
+    ledger::MessageReader(kMaxRestoredBytes).read({message.data(), message.size()}, whole);
+  } catch (const protozero::exception& error) {
+    throw std::runtime_error(std::string("it is malformed: ") + error.what());
+  }
+  return whole;
+}
+
 void require(bool condition, const char* what) {
   if (!condition) throw std::runtime_error(std::string(what) + " is out of range");
 }
@@ -135,13 +154,12 @@ std::string Ledger::checkpoint() const {
   return message;
 }
 
+uint64_t Ledger::events_before(std::string_view message) {
+  return read_message<First<First<uint64_t>>>(message).field.field;
+}
+
 Ledger Ledger::restore(std::string_view message) {
-  Checkpoint<State> checkpoint;
-  try {
-    ledger::MessageReader(kMaxRestoredBytes).read({message.data(), message.size()}, checkpoint);
-  } catch (const protozero::exception& error) {
-    throw std::runtime_error(std::string("it is malformed: ") + error.what());
-  }
+  auto checkpoint = read_message<Checkpoint<State>>(message);
   check(checkpoint.state);
   Block previous;
   for (Block& block : checkpoint.blocks) {

@@ -20,6 +20,11 @@ void halve(StackTotals& totals) {
   totals.span_allocations *= 2;
 }
 
+bool is_level(const std::vector<Span>& spans) {
+  return std::ranges::all_of(spans,
+                             [&](const Span& span) { return span.floor == spans.back().floor; });
+}
+
 void absorb(Point& point, const Point& later) {
   if (later.peak.live() > point.peak.live()) {
     point.time_ns = later.time_ns;
@@ -58,7 +63,7 @@ void thin(Timeline& timeline) {
 
 }  // namespace
 
-void add_to_history(StackTotals& totals, uint64_t before, const Moment& now) {
+void add_to_history(StackTotals& totals, uint64_t before, const Moment& now, bool is_crowded) {
   const Span span{.last = now, .floor = before, .top = totals.live.bytes};
   std::vector<Span>& spans = totals.history;
   if (!spans.empty() && totals.last_span_allocations < totals.span_allocations) {
@@ -66,8 +71,12 @@ void add_to_history(StackTotals& totals, uint64_t before, const Moment& now) {
     ++totals.last_span_allocations;
     return;
   }
-  if (spans.size() == kMaxSpans) halve(totals);
-  if (spans.size() == spans.capacity()) spans.reserve(std::min(kMaxSpans, spans.size() * 2 + 1));
+  if (spans.size() == kMaxSpans || (is_crowded && spans.size() == kLevelSpans &&
+                                    before == spans.back().floor && is_level(spans))) {
+    halve(totals);
+  }
+  if (spans.size() == spans.capacity())
+    spans.reserve(std::clamp<size_t>(spans.size() * 2, 1, kMaxSpans));
   spans.push_back(span);
   totals.last_span_allocations = 1;
 }

@@ -154,7 +154,8 @@ void Ledger::allocate(const Event& event) {
     ++state_.untracked_blocks;
   }
   if (!state_.shutdown_ns) {
-    ledger::add_to_history(totals, before, state_.now);
+    ledger::add_to_history(totals, before, state_.now,
+                           state_.stacks.size() > ledger::kCrowdOfStacks);
     state_.last_allocation = state_.now;
   }
 

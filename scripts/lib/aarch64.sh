@@ -9,7 +9,8 @@ sysroot=$cache/aarch64
 # The build's libraries, and then the programs that the recorder's tests preload it into.
 sysroot_packages=(
   libc6-dev libprotobuf-dev libprotozero-dev libzstd-dev zlib1g-dev libunwind-dev libdw-dev
-  libcli11-dev libfmt-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev
+  libcli11-dev libfmt-dev libutf8proc-dev nlohmann-json3-dev
+  libgtest-dev libgmock-dev librapidcheck-dev
   coreutils dash libjemalloc2 python3 util-linux
 )
 

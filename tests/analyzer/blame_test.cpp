@@ -18,7 +18,7 @@ const PythonFrame kThreading{"/usr/lib/python3.11/threading.py", 975, "run"};
 
 class Blaming : public TraceTest {
  protected:
-  Blaming() { open_context(0, 0); }
+  Blaming() { open_context(0, stack({.api = "cuCtxCreate"})); }
 
   const Blame& blame_of(uint32_t stack_id, const LoadOptions& options = {}) {
     write(scratch.path());

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "analyzer/reports/report.h"
+#include "proto/framing.h"
 #include "tests/analyzer/trace_fixture.h"
 
 namespace vramtrace::test {
@@ -68,6 +69,68 @@ TEST_F(Reader, TakesAKilledProcessesLastEventsFromTheRingOnce) {
   fs::resize_file(segment, fs::file_size(segment) - 5);
   EXPECT_EQ(load().state().events, 301);
   EXPECT_THAT(job.warnings(), ElementsAre(HasSubstr("killed, or is still running")));
+}
+
+TEST_F(Reader, ASegmentThatWasCopiedBeforeItWasFullIsNotJoinedToTheNext) {
+  const fs::path segment = write(scratch.path()) / "events-2";
+  BlockReader file(segment);
+  ASSERT_TRUE(file.next() && file.next());
+  fs::resize_file(segment, file.whole_bytes());
+  const Process& process = load();
+  EXPECT_EQ(process.dropped_events, 36);
+  EXPECT_EQ(process.gpus.at(0).max_tensor_bytes, 300 * kMiB);
+  EXPECT_THAT(job.warnings(), ElementsAre(HasSubstr("events before it are missing")));
+}
+
+TEST_F(Reader, ARingThatWasCopiedLaterIsNotJoinedToTheSegments) {
+  const Event first = allocate(line(11), 1000 * kMiB);
+  const fs::path folder = write(scratch / "early", Ending::kKill);
+  free(first);
+  for (int index = 0; index < 100; ++index) temporary(line(11), 1000 * kMiB);
+  fs::copy_file(write(scratch / "late", Ending::kKill) / "ring", folder / "ring",
+                fs::copy_options::overwrite_existing);
+  job = load_job({folder});
+  EXPECT_EQ(job.processes.at(0)->state().events, 270);
+  EXPECT_THAT(job.warnings(), ElementsAre(HasSubstr("a copy of a job that was running")));
+}
+
+TEST_F(Reader, ACopyThatMissedTheRingLacksItsEnd) {
+  fs::remove(write(scratch.path(), Ending::kKill) / "ring");
+  EXPECT_TRUE(load().damaged);
+}
+
+TEST_F(Reader, NoChangedByteOfAKilledProcessChangesItsTotalsSilently) {
+  const fs::path folder = write(scratch.path(), Ending::kKill);
+  size_t flagged = 0;
+  for (const char* name : {"ring", "records", "events-3"}) {
+    const std::string whole = read_file(folder / name);
+    for (size_t at = 0; at < whole.size(); at += at < 64 ? 1 : 7) {
+      for (const char bits : {'\x01', '\x03', '\x80'}) {
+        overwrite(folder / name, at, {static_cast<char>(whole[at] ^ bits)});
+        try {
+          const trace::ProcessTrace read = trace::read_process(folder);
+          flagged += read.damaged ? 1 : 0;
+          EXPECT_TRUE(read.damaged ||
+                      (read.format_version == 2 && read.ledger.state().events == 301 &&
+                       read.ledger.state().devices[0].max_tensor == 300 * kMiB))
+              << name << " at " << at;
+        } catch (const std::runtime_error&) {
+          ++flagged;
+        }
+      }
+      overwrite(folder / name, at, {whole[at]});
+    }
+  }
+  EXPECT_GT(flagged, 3000);
+}
+
+TEST_F(Reader, BlocksWithNoStackRuleOutAnAllClear) {
+  TraceBuilder lost(200);
+  lost.open_context(0, lost.line(1));
+  lost.allocate(0, kMiB);
+  job = load_job({lost.write(scratch.path())});
+  EXPECT_THAT(render_text({job}), AllOf(HasSubstr("nothing found in the part that was recorded"),
+                                        HasSubstr("some call stacks were lost")));
 }
 
 TEST_F(Reader, OneBadProcessHidesNoOtherAndCopiesCountOnce) {

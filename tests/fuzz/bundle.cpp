@@ -1,6 +1,7 @@
 #include "tests/fuzz/bundle.h"
 
 #include <array>
+#include <cstddef>
 #include <cstring>
 #include <fstream>
 #include <map>
@@ -20,9 +21,8 @@ constexpr std::array kBundleFiles = {"a/records",  "a/ring",     "a/events-1", "
                                      "a/events-3", "b/records",  "b/ring",     "b/events-1",
                                      "b/events-2", "b/events-3", "symbols-0"};
 constexpr uint8_t kFilesOfProcess = 5;
-constexpr size_t kBlocksOfFile = 3;
-// Of format 1, so that changes to its events pass for lack of a checksum.
-constexpr ring::Header kSmallRing = {.version = 1, .slots = 64};
+constexpr size_t kBlocksOfFile = 5;
+constexpr uint32_t kSlotsOfRing = 64;
 
 struct PartHeader {
   uint32_t size : 24;
@@ -30,13 +30,47 @@ struct PartHeader {
   uint32_t kind;
 };
 
+ring::Slot slot_at(const std::string& bytes, size_t at) {
+  ring::Slot slot;
+  std::memcpy(&slot, bytes.data() + at, sizeof slot);
+  return slot;
+}
+
+std::string newest_slots(const std::string& whole) {
+  ring::Header header;
+  std::memcpy(&header, whole.data(), sizeof header);
+  header.slots = kSlotsOfRing;
+  std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
+  bytes.resize(sizeof header + kSlotsOfRing * sizeof(ring::Slot));
+  for (size_t at = sizeof header; at < whole.size(); at += sizeof(ring::Slot)) {
+    const uint64_t stamp = slot_at(whole, at).stamp;
+    const size_t place = sizeof header + (stamp >> 8) % kSlotsOfRing * sizeof(ring::Slot);
+    if (stamp > slot_at(bytes, place).stamp) whole.copy(&bytes[place], sizeof(ring::Slot), at);
+  }
+  return bytes;
+}
+
+// In format 1 those bytes belong to the payload.
+void add_checksums(std::string& bytes) {
+  if (bytes.size() < sizeof(ring::Header) || bytes[offsetof(ring::Header, version)] == 1) return;
+  for (size_t at = sizeof(ring::Header); at + sizeof(ring::Slot) <= bytes.size();
+       at += sizeof(ring::Slot)) {
+    ring::Slot slot = slot_at(bytes, at);
+    slot.checksum = ring::checksum(slot.stamp, slot.payload);
+    std::memcpy(&bytes[at], &slot, sizeof slot);
+  }
+}
+
+std::string read_header(const fs::path& path) {
+  std::string header = file_header();
+  std::ifstream(path, std::ios::binary).read(header.data(), std::ssize(header));
+  return header;
+}
+
 void pack_file(const fs::path& path, uint8_t file, Bundle& bundle) {
   if (path.filename() == format::kRingFile) {
     if (!exists(path)) return;
-    std::string bytes = ring::snapshot(path);
-    bytes.resize(sizeof kSmallRing + kSmallRing.slots * sizeof(ring::Slot));
-    std::memcpy(bytes.data(), &kSmallRing, sizeof kSmallRing);
-    bundle.push_back({file, Part::kRaw, std::move(bytes)});
+    bundle.push_back({file, Part::kRaw, newest_slots(ring::snapshot(path).bytes)});
     return;
   }
   const bool is_segment = path.filename().string().starts_with(format::kSegmentPrefix);
@@ -44,6 +78,8 @@ void pack_file(const fs::path& path, uint8_t file, Bundle& bundle) {
   for (size_t count = 0; !is_segment || count < kBlocksOfFile; ++count) {
     const auto block = reader.next();
     if (!block) return;
+    if (count == 0 && reader.version() != format::kVersion)
+      bundle.push_back({file, Part::kRaw, read_header(path)});
     bundle.push_back({file, static_cast<uint8_t>(block->kind), std::string(block->message)});
   }
 }
@@ -100,6 +136,7 @@ void unpack_trace(const Bundle& bundle, const fs::path& trace) {
     std::string& bytes = files[trace / kBundleFiles[part.file % kBundleFiles.size()]];
     if (part.kind == Part::kRaw) {
       bytes += part.bytes;
+      if (bytes.starts_with("VRAMRNG")) add_checksums(bytes);
     } else if (part.kind == Part::kDamage) {
       damage_file(part.bytes, bytes);
     } else {

@@ -122,7 +122,7 @@ std::vector<Bundle> seed_bundles(const fs::path& scratch) {
   write_troubled_rank(0, scratch / "two", TraceBuilder::Ending::kKill);
   write_troubled_rank(1, scratch / "two", TraceBuilder::Ending::kExit);
   return {pack_trace(scratch / "one"), pack_trace(scratch / "two"),
-          pack_trace(STORED_DIR "/version-1/trace")};
+          pack_trace(STORED_DIR "/version-1/trace"), pack_trace(STORED_DIR "/version-2/trace")};
 }
 
 Outcome exercise(const Bundle& bundle, const fs::path& scratch) {

@@ -29,6 +29,7 @@ endfunction()
 
 job(call_paths jobs/call_paths.cpp)
 job(victim jobs/victim.cpp)
+job(many_stacks jobs/many_stacks.cpp)
 job(long_run jobs/long_run.cpp)
 file(GLOB hazards CONFIGURE_DEPENDS hazards/*.cpp)
 foreach(source ${hazards})

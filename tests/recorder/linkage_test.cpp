@@ -39,6 +39,7 @@ TEST(Linkage, ExportsOnlyItsHooks) {
       exported,
       testing::Each(testing::MatchesRegex(
           "(cu|cuda|nccl)[A-Z].*|dlsym|dlclose|pthread_create|_exit|_Exit|_ZN3c10[0-9]+report.*|"
+          "__asan_default_options|__libc_start_main|stdin|"
           "setenv|putenv|vramtrace_(step|scope_begin|scope_end|census|caveat)|_ZN3c105ErrorC2.*|"
           "_ZN6caffe29serialize19PyTorchStreamWriter14writeEndOfFileEv|"
           "_ZN2at4_ops(3cat|7resize_|8_to_copy)4call.*|_ZN2at6detail[0-9]+empty_.*|"

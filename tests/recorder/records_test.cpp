@@ -1,9 +1,8 @@
-// The recorder's own encoders against the schema, and its masking of secrets.
+// The recorder's own encoders against the schema.
 #include "preload/writer/records.h"
 
 #include <gtest/gtest.h>
 
-#include "preload/writer/secrets.h"
 #include "proto/format.h"
 #include "proto/trace.pb.h"
 
@@ -110,36 +109,6 @@ TEST(Records, ABlockHoldsThemWithTextCutAtTheLimit) {
   EXPECT_EQ(parsed.end_slot(), 7U);
   EXPECT_EQ(parsed.records(0).fact().name(), "name");
   EXPECT_EQ(parsed.records(0).fact().value().size(), format::kMaxStringBytes);
-}
-
-using Command = std::vector<std::string>;
-
-TEST(Secrets, AreMasked) {
-  const std::vector<std::pair<Command, Command>> cases = {
-      {{"--token", "abc", "--lr", "1"}, {"--token", "***", "--lr", "1"}},
-      {{"--db-password=two words"}, {"--db-password=***"}},
-      {{"env", "WANDB_API_KEY=abc", "python"}, {"env", "WANDB_API_KEY=***", "python"}},
-      {{"logger.auth_token=abc"}, {"logger.auth_token=***"}},
-      {{"bash", "-c", "train --hub_token abc --lr 1"},
-       {"bash", "-c", "train --hub_token *** --lr 1"}},
-      {{"--data=s3://me:abc@host/a@b"}, {"--data=s3://***@host/a@b"}},
-      {{"-H", "Authorization: Bearer abc"}, {"-H", "Authorization: Bearer ***"}},
-      {{"login('hf_aB3aB3aB3aB3aB3aB3aB3')"}, {"login('***')"}},
-  };
-  for (const auto& [command, masked] : cases) EXPECT_EQ(mask_secrets(command), masked);
-}
-
-TEST(Secrets, OrdinaryArgumentsStay) {
-  const Command command = {"--tokenizer",
-                           "gpt2",
-                           "--max-tokens=5",
-                           "--use_auth_token",
-                           "--lr=3",
-                           "",
-                           "--hf_model_name_or_path",
-                           "https://host/a@b",
-                           "hf_model_name_or_path=x"};
-  EXPECT_EQ(mask_secrets(command), command);
 }
 
 }  // namespace

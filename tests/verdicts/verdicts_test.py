@@ -190,7 +190,7 @@ class TorchHeadlines(JobTest):
         self.assertIn("rank 1 was the first, and exited with 3", run.stderr)
 
     def test_a_killed_job_is_not_all_clear(self):
-        self.record("\nimport os; torch.ones(1).cuda(); os.kill(os.getpid(), 9)", status=137)
+        self.record("\nimport os; torch.ones(1).cuda(); os.kill(os.getpid(), 9)", status=-9)
         self.assertIn("killed by signal 9 before", self.text("check", "trace", status=1))
 
     def test_pytorch_is_known_wherever_it_is_installed(self):

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "analyzer/base/strings.h"
 #include "analyzer/cli/launch/signal_witness.h"
 #include "analyzer/cli/output.h"
 
@@ -21,8 +23,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                   SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
+constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+                                   SIGALRM, SIGXCPU, SIGURG,  SIGABRT, SIGPWR};
 
 int why_not_runnable(const fs::path& path) {
   std::error_code ignored;
@@ -37,6 +39,7 @@ class HeldSignals {
     sigemptyset(&held_);
     sigaddset(&held_, SIGCHLD);
     for (const int signal : kForwarded) sigaddset(&held_, signal);
+    for (int signal = SIGRTMIN; signal <= SIGRTMAX; ++signal) sigaddset(&held_, signal);
     sigprocmask(SIG_BLOCK, &held_, &original_);
   }
   // A signal that came as the job ended was meant for the job, and must not cost the report.
@@ -117,8 +120,9 @@ void require_program(const Command& command) {
     }
   }
   if (std::error_code ignored; error == ENOENT && fs::is_regular_file(program, ignored)) {
-    print_error(fmt::format("for the file of that name here, write {}{}",
-                            program.ends_with(".py") ? "python " : "./", program));
+    print_error(fmt::format("for the file of that name here, write {}",
+                            program.ends_with(".py") ? "python " + path_for_shell(program)
+                                                     : path_for_shell("./" + program)));
   }
   if (error != 0) throw LaunchError(program, error);
 }
@@ -132,12 +136,17 @@ int become(const Command& command, const Variables& variables) {
   return errno;
 }
 
-Ending launch(const Command& command, const Variables& variables) {
+Ending launch(const Command& command, const Variables& variables,
+              const std::function<void()>& on_start) {
   const HeldSignals signals;
   std::array<int, 2> error_pipe = {};
   if (pipe2(error_pipe.data(), O_CLOEXEC) != 0) throw LaunchError(command.front(), errno);
+  const pid_t launcher = getpid();
   const pid_t child = fork();
   if (child == 0) {
+    // Whoever kills the launcher means the job, and SIGKILL cannot be forwarded.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != launcher) std::raise(SIGKILL);
     signals.restore();
     const int error = become(command, variables);
     _exit(write(error_pipe[1], &error, sizeof error) < 0 ? 126 : 127);
@@ -150,6 +159,7 @@ Ending launch(const Command& command, const Variables& variables) {
 
   // It comes after the job, so that it has no signal that the job lacks.
   SignalWitness witness(command);
+  if (on_start) on_start();
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     const siginfo_t info = signals.next();
@@ -167,6 +177,20 @@ void tell_of_signal(const Ending& ending) {
       ending.signal == SIGKILL
           ? ", as when the host runs out of memory or a scheduler's limit is reached"
           : ""));
+}
+
+int end_like(const Ending& ending) {
+  if (ending.signal == 0) return ending.status;
+  std::fflush(nullptr);
+  // A core file of the launcher would overwrite the job's.
+  prctl(PR_SET_DUMPABLE, 0);
+  std::signal(ending.signal, SIG_DFL);
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, ending.signal);
+  sigprocmask(SIG_UNBLOCK, &one, nullptr);
+  std::raise(ending.signal);
+  return ending.status;
 }
 
 std::string installed_file(const std::string& name) {

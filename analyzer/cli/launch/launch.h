@@ -1,6 +1,7 @@
 // Starts the user's command as a shell would, and stays out of its way.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <stdexcept>
 #include <string>
@@ -32,11 +33,17 @@ struct Ending {
 // Replaces this process, or else returns errno.
 int become(const Command& command, const Variables& variables);
 
-// Runs the command with `variables` added, and forwards signals to it.
-Ending launch(const Command& command, const Variables& variables);
+// Runs the command with `variables` added, and forwards signals to it. It is killed if this
+// process is. `on_start` comes after the last fork, so it may start a thread.
+Ending launch(const Command& command, const Variables& variables,
+              const std::function<void()>& on_start = {});
 
 // Says on standard error which signal killed the job, as the shell would have without us.
 void tell_of_signal(const Ending& ending);
+
+// Dies by the signal that killed the job: a shell goes on with its loop after any exit, even with
+// 130. Returns the status otherwise, and in a container's first process, which cannot kill itself.
+int end_like(const Ending& ending);
 
 // The path of a file in the installation's lib folder. Throws std::runtime_error without it.
 std::string installed_file(const std::string& name);

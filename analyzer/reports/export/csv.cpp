@@ -110,7 +110,7 @@ class CsvRows : public Listener {
     return known->second = {
                fmt::format("{},{},{},{},{},{}", csv_cell(site.file),
                            site.line != 0 ? std::to_string(site.line) : "", csv_cell(site.function),
-                           csv_cell(site.source), place_cell(blame.via), csv_cell(blame.api)),
+                           csv_cell(site.quote()), place_cell(blame.via), csv_cell(blame.api)),
                place_cell(blame.site)};
   }
 

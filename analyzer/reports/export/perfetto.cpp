@@ -89,7 +89,7 @@ class PerfettoProcess : public Listener {
         process_(process),
         root_(writer.add_process(pid,
                                  fmt::format("{} on {}", process.label(), process.identity().host),
-                                 process.identity().command)),
+                                 process.shown_command)),
         offset_ns_(task.job.time_of(process, 0)),
         now_ns_(std::max(offset_ns_, task.from_ns)) {
     const auto whole = static_cast<double>(process.duration_ns());
@@ -245,7 +245,7 @@ class PerfettoProcess : public Listener {
     if (blame.site == nullptr) return {};
     return {{"line", fmt::format("{}:{}", blame.site->file, blame.site->line)},
             {"function", blame.site->function},
-            {"source", blame.site->source},
+            {"source", blame.site->quote()},
             {"via", blame.via != nullptr ? format_place(blame.via) : ""},
             {"api", blame.api}};
   }

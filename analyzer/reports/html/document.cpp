@@ -44,7 +44,7 @@ Json finding_json(const Finding& finding, Tables& tables) {
   json["held"] = Json::array();
   if (finding.explanation) {
     const Site* library = finding.blame.library_line();
-    json["routeSource"] = clipped(library != nullptr ? library->source : "");
+    json["routeSource"] = clipped(library != nullptr ? library->quote() : "");
     json["details"].push_back(clipped(request_sentence(finding), kMaxProse));
     for (const HeldRow& row : rows_worth_showing(*finding.explanation))
       json["held"].push_back({format_size(row.bytes), row.label, clipped(row.where)});
@@ -117,7 +117,7 @@ void add_job(const Report& report, Json& data) {
   data["events"] = events;
   std::string command;
   if (!job.processes.empty()) {
-    for (const std::string& word : job.processes.front()->identity().command) command += word + ' ';
+    for (const std::string& word : job.processes.front()->shown_command) command += word + ' ';
   }
   data["command"] = clipped(command);
 }
@@ -128,7 +128,7 @@ void add_tables(const Tables& tables, Json& data) {
     const bool has_function = site->line != 0 && site->function != "<module>";
     data["sites"].push_back({clipped(format_place(site)),
                              has_function ? clipped(site->function, 200) : "",
-                             clipped(site->source), site->owner == Owner::kUser ? 1 : 0});
+                             clipped(site->quote()), site->owner == Owner::kUser ? 1 : 0});
   }
   data["frames"] = tables.frames.values;
   data["lines"] = tables.lines.values;

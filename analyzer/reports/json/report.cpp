@@ -2,6 +2,7 @@
 
 #include "analyzer/analyses/roles.h"
 #include "analyzer/analyses/steps.h"
+#include "analyzer/model/coverage.h"
 #include "analyzer/model/hidden_growth.h"
 #include "analyzer/reports/json/values.h"
 #include "analyzer/reports/report.h"
@@ -102,7 +103,7 @@ Json process_json(const Process& process) {
   json["host"] = process.identity().host;
   json["pid"] = process.identity().pid;
   json["rank"] = or_null(process.rank);
-  json["command"] = process.identity().command;
+  json["command"] = process.shown_command;
   json["complete"] = process.is_complete();
   json["exit_status"] = process.records->exit ? Json(process.records->exit->status) : Json();
   json["events"] = process.state().events;
@@ -182,7 +183,7 @@ Json site_json(const Site* site) {
   json["file"] = site->file;
   json["line"] = site->line;
   json["function"] = site->function;
-  json["source"] = site->source;
+  json["source"] = site->quote();
   return json;
 }
 
@@ -232,6 +233,9 @@ std::string render_json(const Report& report) {
   Json json;
   json["schema"] = 1;
   json["simulated"] = report.job.is_simulated();
+  const Coverage coverage = coverage_of(report.job);
+  json["gaps"] = coverage.gaps;
+  for (const std::string& reason : coverage.lost_lines) json["gaps"].push_back(reason);
   json["warnings"] = nullptr;
   json["processes"] = Json::array();
   for (const auto& process : report.job.processes)

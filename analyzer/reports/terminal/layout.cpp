@@ -2,10 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <clocale>
 #include <cmath>
-#include <cwchar>
 
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
@@ -25,35 +22,16 @@ constexpr size_t kProseColumns = 100;  // Also the most, since longer lines read
 constexpr size_t kLeastSource = 20;    // Less than this of a line of source says nothing.
 constexpr size_t kMostPadding = 24;    // One long cell does not push all its neighbours aside.
 
-struct Glyph {
-  size_t bytes;
-  size_t columns;
-};
-
-// The user's locale may be "C" on a terminal that shows UTF-8 all the same.
-size_t columns_of_code(uint32_t code) {
-  static auto* const kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (kUtf8 == nullptr) return 1;
-  auto* const before = uselocale(kUtf8);
-  const int columns = wcwidth(static_cast<wchar_t>(code));
-  uselocale(before);
-  return columns < 0 ? 1 : columns;
-}
-
-Glyph first_glyph(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead == kEscape) return {std::min(text.find('m'), text.size() - 1) + 1, 0};
-  if (lead < 0x80) return {1, lead < ' ' ? 0U : 1U};
-  const size_t bytes = std::min<size_t>(std::countl_one(lead), text.size());
-  uint32_t code = lead & (0x7F >> bytes);
-  for (const char byte : text.substr(1, bytes - 1)) code = code << 6 | (byte & 0x3F);
-  return {bytes, columns_of_code(code)};
+// A change of style counts as one.
+Character first_glyph(std::string_view text) {
+  if (text.front() != kEscape) return first_character(text);
+  return {.bytes = std::min(text.find('m'), text.size() - 1) + 1};
 }
 
 size_t bytes_within(std::string_view text, size_t columns) {
   size_t at = 0;
   while (at < text.size()) {
-    const Glyph glyph = first_glyph(text.substr(at));
+    const Character glyph = first_glyph(text.substr(at));
     if (glyph.columns > columns) break;
     columns -= glyph.columns;
     at += glyph.bytes;
@@ -96,7 +74,7 @@ std::string cuttable(std::string_view text) {
 std::string painted_place(const Site* site) { return paint(Style::kPlace, format_place(site)); }
 
 std::string cuttable_source(const Site* site) {
-  return site != nullptr ? cuttable(site->source) : "";
+  return site != nullptr ? cuttable(site->quote()) : "";
 }
 
 std::string place_and_source(const Site* site) {
@@ -113,7 +91,7 @@ std::string gauge(double share, size_t cells) {
 size_t columns_of(std::string_view text) {
   size_t columns = 0;
   while (!text.empty()) {
-    const Glyph glyph = first_glyph(text);
+    const Character glyph = first_glyph(text);
     columns += glyph.columns;
     text.remove_prefix(glyph.bytes);
   }
@@ -218,7 +196,7 @@ void Page::fit(std::string_view text) {
 
 void Page::put(std::string_view text) {
   for (text = without_end_spaces(text); !text.empty();) {
-    const Glyph glyph = first_glyph(text);
+    const Character glyph = first_glyph(text);
     const char lead = text.front();
     if (lead == kEscape ? terminal_.colour : lead != kCutFrom && lead != kCutTo) {
       text_ += text.substr(0, glyph.bytes);

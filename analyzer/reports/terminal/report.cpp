@@ -50,12 +50,12 @@ void write_site(Page& page, const Finding& finding) {
   Site whole = *blame.site;
   whole.owner = Owner::kUser;
   page.line("  {}{}", paint(Style::kPlace, format_place_and_function(&whole)), remark);
-  if (!blame.site->source.empty()) page.line("      {}", cuttable_source(blame.site));
+  if (!blame.site->quote().empty()) page.line("      {}", cuttable_source(blame.site));
 
   const std::string route = route_of(blame);
   if (!route.empty()) page.line("  via {}", route);
   if (const Site* library = blame.library_line();
-      finding.explanation && library != nullptr && !library->source.empty())
+      finding.explanation && library != nullptr && !library->quote().empty())
     page.line("      {}", cuttable_source(library));
   for (const Site* statement : finding.imports)
     page.line("  imported by {}", place_and_source(statement));

@@ -1,0 +1,3 @@
+vramtrace_python_tests(evidence_test.py CLASSES IncompleteTraces CrowdedStacks TorchCrowdedStacks
+                       EditedSources SharedReports)
+vramtrace_python_tests(launcher_test.py CLASSES EndOfTheLauncher ForeignChildren Workers TypedBack)
