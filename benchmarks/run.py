@@ -85,6 +85,22 @@ def step(bench: Bench) -> Rows:
     )
 
 
+def instructions(bench: Bench) -> Rows:
+    """Unlike times, these repeat to a fraction of a percent."""
+    counts = []
+    for command in (bench.recorded, bench.plain):
+        output = bench.scratch / "callgrind"
+        counter = ["valgrind", "--log-file=/dev/null", "--tool=callgrind", "--instr-atstart=no"]
+        counter.append(f"--callgrind-out-file={output}")
+        measure(command(*counter, sys.executable, HERE / "count_steps.py"), {"PYTHONHASHSEED": "0"})
+        counts.append(int(output.read_text().rsplit("totals:", 1)[1]))
+    yield (
+        "A launch-bound training step, instructions of all threads",
+        f"{counts[0] / counts[1]:.3f}x",
+        f"{counts[0] / 1e6:.0f} against {counts[1] / 1e6:.0f} million for 300 steps",
+    )
+
+
 def ratio_row(title: str, mine: list[float], theirs: list[float]) -> tuple[str, str, str]:
     ratios = [a / b for a, b in zip(mine, theirs)]
     return (
@@ -262,7 +278,18 @@ def census(bench: Bench) -> Rows:
 
 GROUPS: dict[str, Callable[[Bench], Rows]] = {
     group.__name__: group
-    for group in (overhead, step, native, training_trace, scale, stacks, pause, latency, census)
+    for group in (
+        overhead,
+        step,
+        instructions,
+        native,
+        training_trace,
+        scale,
+        stacks,
+        pause,
+        latency,
+        census,
+    )
 }
 
 

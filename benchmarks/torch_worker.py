@@ -16,7 +16,8 @@ import torch
 DEPTH = 30
 DEVICE = torch.device("cuda:0")
 LINES = 300
-LONG_MODEL = eval("lambda weight: (\n" + "torch.empty_like(weight) is None,\n" * LINES + ")")
+MADE: dict[str, Callable[[torch.Tensor], None]] = {}
+exec("def long_model(weight):" + "\n    torch.empty_like(weight)" * LINES, {"torch": torch}, MADE)
 
 mlp = torch.nn.Sequential(
     *(layer for _ in range(8) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU()))
@@ -47,7 +48,7 @@ def tensors_of_step(last_line: Callable[[torch.Tensor], object]) -> float:
     steps, weight = 20, torch.ones(8, device=DEVICE)
     start = time.thread_time_ns()
     for _ in range(steps):
-        LONG_MODEL(weight)
+        MADE["long_model"](weight)
         last_line(weight)
     return (time.thread_time_ns() - start) / steps / LINES
 
@@ -98,8 +99,9 @@ WORKLOADS: dict[str, Callable[[], float]] = {
     "snapshot": dump_snapshot,
 }
 
-if len(sys.argv) > 1:
-    torch.cuda.memory._record_memory_history(stacks=sys.argv[1], max_entries=1_500_000)
-for line in sys.stdin:
-    # The other frames are this file's, the last call of at_depth, and three of a module's call.
-    print(at_depth(DEPTH - 5, WORKLOADS[line.strip()]), flush=True)
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        torch.cuda.memory._record_memory_history(stacks=sys.argv[1], max_entries=1_500_000)
+    for line in sys.stdin:
+        # The other frames are this file's, the last call of at_depth, and three of a module's call.
+        print(at_depth(DEPTH - 5, WORKLOADS[line.strip()]), flush=True)

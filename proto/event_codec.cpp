@@ -6,6 +6,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
+#include <memory>
 #include <stdexcept>
 #include <utility>
 
@@ -36,6 +39,23 @@ uint64_t code_of(const Event& event) {
   const uint64_t detail = event.detail;
   return (op & 0xF) | (detail & 0xF) << 4 | uint64_t{event.device} << 8 | (op >> 4) << 16 |
          (detail >> 4) << 20 | uint64_t{event.flags} << 24;
+}
+
+// With no loop, whose length an address would keep mispredicting. It may write eight bytes.
+char* put_varint(char* at, uint64_t value) {
+  if (value < 0x80) {
+    *at = static_cast<char>(value);
+    return at + 1;
+  }
+  if (value >> 56 != 0) return at + protozero::add_varint_to_buffer(at, value);
+  const int bytes = (static_cast<int>(std::bit_width(value)) + 6) / 7;
+  // Opens a bit after every seven.
+  value = (value & 0x000000000FFFFFFF) | (value & 0x00FFFFFFF0000000) << 4;
+  value = (value & 0x00003FFF00003FFF) | (value & 0x0FFFC0000FFFC000) << 2;
+  value = (value & 0x007F007F007F007F) | (value & 0x3F803F803F803F80) << 1;
+  value |= 0x8080808080808080U >> (72 - 8 * bytes);
+  std::memcpy(at, &value, sizeof value);
+  return at + bytes;
 }
 
 // Reads a packed column one value at a time.
@@ -107,11 +127,12 @@ void encode_events(std::span<const Event> events, uint64_t end_slot, std::string
   protozero::pbf_writer writer(message);
   writer.add_uint64(kEndSlot, end_slot);
 
-  std::string packed(events.size() * protozero::max_varint_length, '\0');
+  const auto packed =
+      std::make_unique_for_overwrite<char[]>(events.size() * protozero::max_varint_length);
   const auto add_column = [&](Field field, auto value_of) {
-    char* end = packed.data();
-    for (const Event& event : events) end += protozero::add_varint_to_buffer(end, value_of(event));
-    writer.add_bytes(field, packed.data(), end - packed.data());
+    char* end = packed.get();
+    for (const Event& event : events) end = put_varint(end, value_of(event));
+    writer.add_bytes(field, packed.get(), end - packed.get());
   };
   add_column(kCode, code_of);
   add_column(kTime, [previous = uint64_t{0}](const Event& event) mutable {

@@ -5,7 +5,6 @@
 // the stamped slots are in the page cache.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -49,17 +48,27 @@ constexpr uint64_t stamp(uint64_t number, Content content) {
   return number << 8 | static_cast<uint8_t>(content);
 }
 
+// A payload, with zeros after it.
+using Words = std::array<uint64_t, 7>;
+
+inline Words words_of(const std::array<char, kPayloadBytes>& payload) {
+  Words words = {};
+  std::memcpy(words.data(), payload.data(), payload.size());
+  return words;
+}
+
 // It runs in every hook, so it is a few multiplications that do not wait for each other.
-inline uint32_t checksum(uint64_t stamp, const std::array<char, kPayloadBytes>& payload) {
+inline uint32_t checksum(uint64_t stamp, const Words& words) {
   constexpr uint64_t kFactor = 0x9E3779B97F4A7C15U;
-  uint64_t sum = stamp * kFactor;
+  uint64_t sum = stamp;
 #pragma GCC unroll 7
-  for (size_t at = 0; at < kPayloadBytes; at += 8) {
-    uint64_t word = 0;
-    std::memcpy(&word, payload.data() + at, std::min<size_t>(8, kPayloadBytes - at));
-    sum += word * (kFactor * (2 * at + 3));
-  }
+  for (size_t at = 0; at < words.size(); ++at) sum += words[at] * (16 * at + 3);
+  sum *= kFactor;
   return static_cast<uint32_t>(sum ^ sum >> 32);
+}
+
+inline uint32_t checksum(uint64_t stamp, const std::array<char, kPayloadBytes>& payload) {
+  return checksum(stamp, words_of(payload));
 }
 
 constexpr size_t slots_for_record(size_t bytes, size_t payload_bytes = kPayloadBytes) {

@@ -32,6 +32,8 @@ class TickClock {
   static constexpr uint64_t kLongestGuess = 100'000;
 
   bool covers(uint64_t ticks) const { return ticks - ticks_ < span_; }
+  // Whether that reading of the counter is under twice kLongestGuess old.
+  bool is_recent(uint64_t reading) const { return read_ticks() - reading < 2 * uint64_t{span_}; }
   // Neither ever returns less than it did before.
   uint64_t guess(uint64_t ticks) {
     return advance(time_ + ((ticks - ticks_) * rate_ >> kRateBits));

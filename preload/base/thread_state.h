@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "proto/format.h"
@@ -34,6 +35,14 @@ struct NewTensor {
   uint8_t dtype = 0;  // See proto/tensors.h.
 };
 
+// The last launch that was looked at in full. See cuda/routine_launches.h.
+struct RoutineLaunches {
+  uint64_t ticks = 0;
+  const void* context = nullptr;
+  std::atomic<uint64_t>* count = nullptr;
+  int device = 0;
+};
+
 struct ThreadState {
   bool in_recorder = false;  // Hooks reached from here on only forward.
   bool in_driver = false;    // Inside a driver call that a hook has already seen.
@@ -51,8 +60,7 @@ struct ThreadState {
 
   StackId origin = 0;
   StackId backward = 0;
-  const char* autograd_node = nullptr;
-  const void* node = nullptr;  // The object whose type that is.
+  const void* node = nullptr;  // That autograd is running.
   const char* operator_name = nullptr;
   NewTensor new_tensor;
   const void* converted =
@@ -76,6 +84,7 @@ struct ThreadState {
   uint32_t context_id = 0;
   int context_device = 0;
 
+  RoutineLaunches routine;
   ThreadScratch* scratch = nullptr;
 };
 

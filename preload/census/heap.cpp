@@ -259,7 +259,7 @@ void Heap::for_each_unfinished(const Frame& frame, const Visit& visit) {
 // which of two known distances it is.
 void Heap::for_each_tracked(const Visit& visit) {
   constexpr uintptr_t kGenerationBytes = 24;
-  const auto flag = reinterpret_cast<uintptr_t>(python::collector_flag());
+  const auto flag = reinterpret_cast<uintptr_t>(python::Thread().collector_flag());
   for (const uintptr_t first : {flag - 176, flag - 168}) {
     const std::array heads = {first, first + kGenerationBytes, first + 2 * kGenerationBytes};
     const auto is_list = [&](uintptr_t head) {

@@ -148,7 +148,7 @@ class Schedule {
       bool is_over = true;
       if (is_usable()) {
         const int before = python_.take_gil();
-        is_over = !python::is_collecting();
+        is_over = !python::Thread().is_collecting();
         search(reason);
         python_.return_gil(before);
       }
@@ -184,7 +184,8 @@ class Schedule {
   bool search(Reason reason) {
     const uint64_t start = now();
     const uint64_t time = time_for(reason);
-    if (time == 0 || !is_usable() || python::is_collecting() || !trace::records_have_room())
+    if (time == 0 || !is_usable() || python::Thread().is_collecting() ||
+        !trace::records_have_room())
       return false;
     try {
       compiled_lines_.write(python_);

@@ -12,7 +12,7 @@
 #include "preload/cuda/nvml.h"
 #include "preload/frameworks/libraries.h"
 #include "preload/stacks/capture.h"
-#include "preload/stacks/python_stack.h"
+#include "preload/stacks/python_hash.h"
 #include "preload/writer/trace.h"
 
 namespace vramtrace::preload::cuda {

@@ -22,16 +22,33 @@ constexpr uint64_t kShortestGap = 5 * kMillisecond;
 constexpr size_t kCountedKinds = detail_of(Work::kSync) + 1;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
+// One thread's routine launches. Nobody else adds to it, which spares a locked instruction.
+struct alignas(64) Lane {
+  std::atomic<uint32_t> owner = 0;
+  std::atomic<uint64_t> launches = 0;
+};
+
 struct alignas(64) DeviceWork {
   std::array<std::atomic<uint64_t>, kCountedKinds> counts = {};
   std::atomic<uint64_t> last_busy = 0;
   std::atomic<bool> minor = false;  // It had under 1% of the work when that was last checked.
   std::atomic<uint64_t> touches = 0;
   std::array<std::atomic<uint64_t>, kCountedKinds> written = {};
+  std::array<Lane, 8> lanes;
+
+  uint64_t count(size_t kind) const {
+    uint64_t sum = counts[kind].load(kRelaxed);
+    if (kind != detail_of(Work::kKernel)) return sum;
+    for (const Lane& lane : lanes) {
+      if (lane.owner.load(kRelaxed) == 0) break;
+      sum += lane.launches.load(kRelaxed);
+    }
+    return sum;
+  }
 
   uint64_t total() const {
     uint64_t sum = 0;
-    for (size_t kind = 0; kind < detail_of(Work::kSync); ++kind) sum += counts[kind].load(kRelaxed);
+    for (size_t kind = 0; kind < detail_of(Work::kSync); ++kind) sum += count(kind);
     return sum;
   }
 };
@@ -101,6 +118,20 @@ void count_work(int device, Work kind, uint64_t bytes) {
   if (deserves_stack(work, work.total())) write_use(device, kind, bytes);
 }
 
+void vouch_for_launches(int device) {
+  if (device < 0 || device != this_thread.context_device) return;
+  DeviceWork& work = devices[device];
+  if (work.minor.load(kRelaxed) || work.total() <= kFirstCalls) return;
+  for (Lane& lane : work.lanes) {
+    uint32_t owner = lane.owner.load(kRelaxed);
+    if (owner == thread_id() ||
+        (owner == 0 && lane.owner.compare_exchange_strong(owner, thread_id()))) {
+      this_thread.routine = {read_ticks(), this_thread.context, &lane.launches, device};
+      return;
+    }
+  }
+}
+
 void count_touch(int device) {
   if (device < 0) return;
   DeviceWork& work = devices[device];
@@ -131,8 +162,8 @@ void write_work_counts() {
     update_minor(work);
     for (size_t kind = 0; kind < kCountedKinds; ++kind) {
       uint64_t before = work.written[kind].load();
-      const uint64_t count = work.counts[kind].load();
-      if (count == before || !work.written[kind].compare_exchange_strong(before, count)) continue;
+      const uint64_t count = work.count(kind);
+      if (count <= before || !work.written[kind].compare_exchange_strong(before, count)) continue;
       trace::write({.amount = count - before,
                     .op = Op::kWorkCount,
                     .detail = static_cast<uint8_t>(kind),

@@ -47,34 +47,38 @@ bool should_record(Device device) {
   return cuda::is_tracking();
 }
 
-StackId tensor_stack() {
+StackId tensor_stack(python::LiveFrame frame) {
   static constinit std::atomic<int> native = -1;
   if (native.load(std::memory_order_relaxed) < 0) native = config().native ? 1 : 0;
   return capture_stack(native.load(std::memory_order_relaxed) != 0 ? NativeFrames::kAlways
-                                                                   : NativeFrames::kWithoutPython)
+                                                                   : NativeFrames::kWithoutPython,
+                       frame)
       .id;
 }
 
-void describe_new_tensor(Event& event) {
+void describe_new_tensor(Event& event, python::LiveFrame frame) {
   event.flags |= gradient_flag() | conversion_flag();
   event.shape = new_tensor_shape(event.amount, event.op == Op::kFail);
-  event.layer = running_layer(event.stack);
+  event.layer = running_layer(event.stack, frame);
 }
 
 void record_tensor(uint64_t address, int64_t bytes, Device device, uint64_t live_bytes = 0) {
   if (!should_record(device) || bytes == 0) return;
   guarded([&] {
+    const python::Thread thread;
+    const python::LiveFrame frame = thread.innermost();
     // Python frees what is left long before the exit handlers run.
-    if (bytes < 0 && python::is_finalizing()) cuda::shut_down();
+    if (bytes < 0 && !thread && python::is_finalizing()) cuda::shut_down();
     if (bytes > 0 && this_thread.model_call != 0) mark_model_call();
-    Event event = {.address = address,
+    Event event = {.time_ns = now(),
+                   .address = address,
                    .amount = static_cast<uint64_t>(bytes < 0 ? -bytes : bytes),
-                   .stack = tensor_stack(),
+                   .stack = tensor_stack(frame),
                    .op = bytes < 0 ? Op::kFree : Op::kAlloc,
                    .detail = detail_of(Memory::kTensor),
                    .device = static_cast<uint16_t>(device.index)};
-    if (bytes > 0) describe_new_tensor(event);
-    if (bytes < 0 && python::is_collecting()) event.flags = kCollecting;
+    if (bytes > 0) describe_new_tensor(event, frame);
+    if (bytes < 0 && thread.is_collecting()) event.flags = kCollecting;
     trace::write(event);
     if (bytes > 0) census::note_tensor(live_bytes);
   });
@@ -116,7 +120,7 @@ void report_out_of_memory(int64_t bytes, size_t allocated, size_t reserved, Devi
       if (this_thread.model_call != 0) mark_model_call();
       Event tensor = {.stack = capture_stack(NativeFrames::kAlways).id, .op = Op::kFail};
       tensor.flags = this_thread.model_flags & (kAutocast | kEvaluation);
-      describe_new_tensor(tensor);
+      describe_new_tensor(tensor, python::LiveFrame::innermost());
       cuda::write_failure(device.index, Memory::kTensor, bytes,
                           {.stack = tensor.stack, .has_allocators_lock = true}, tensor);
     });

@@ -5,7 +5,6 @@
 // is given the same task on whichever thread runs a node. So concurrent passes stay apart.
 #include <array>
 #include <atomic>
-#include <typeinfo>
 
 #include "preload/base/modules.h"
 #include "preload/cuda/lifetime.h"
@@ -35,7 +34,7 @@ bool is_step() {
   if (this_thread.backward != 0) return false;
   const python::LiveFrame frame = python::LiveFrame::innermost();
   const python::LiveFrame caller = frame ? frame.caller() : frame;
-  return !caller || (frame.function() != "grad" && caller.function() != "grad");
+  return !caller || (!frame.runs("grad") && !caller.runs("grad"));
 }
 
 class Lender {
@@ -86,12 +85,6 @@ StackId borrow(const void* task) {
   return 0;
 }
 
-// A polymorphic object's type sits just before its table of virtual functions.
-const char* type_name(const void* node) {
-  const std::type_info* type = (*static_cast<const std::type_info* const* const*>(node))[-1];
-  return type != nullptr ? type->name() : nullptr;
-}
-
 template <NextSymbol& kNext>
 Returned execute_with_graph_task(void* engine, TaskReference task, void* root, void* inputs) {
   const Lender lender(*task);
@@ -102,7 +95,6 @@ template <NextSymbol& kNext>
 void evaluate_function(void* engine, TaskReference task, void* node, void* inputs, void* queue) {
   const StackId lent = borrow(*task);
   const ScopedValue backward(this_thread.backward, lent);
-  const ScopedValue running(this_thread.autograd_node, lent != 0 ? type_name(node) : nullptr);
   const ScopedValue<const void*> object(this_thread.node, lent != 0 ? node : nullptr);
   kNext.get<decltype(&evaluate_function<kNext>)>()(engine, task, node, inputs, queue);
 }

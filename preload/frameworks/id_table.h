@@ -15,11 +15,17 @@ class IdTable {
  public:
   // `define` is given a new id before any other thread is. 0 when there are `most` ids already.
   uint32_t id_of(uint64_t hash, uint32_t most, const auto& define) {
-    std::atomic<uint64_t>& slot = recent_[hash % recent_.size()];
-    const uint64_t tag = hash & ~uint64_t{format::kMaxId};
-    const uint64_t entry = slot.load(std::memory_order_acquire);
-    if ((entry ^ tag) <= format::kMaxId) return entry ^ tag;
+    const uint64_t id = slot_of(hash).load(std::memory_order_acquire) ^ tag_of(hash);
+    return id <= format::kMaxId ? id : look_up(hash, most, define);
+  }
 
+  uint32_t count() const { return count_; }
+
+ private:
+  std::atomic<uint64_t>& slot_of(uint64_t hash) { return recent_[hash % recent_.size()]; }
+  static uint64_t tag_of(uint64_t hash) { return hash & ~uint64_t{format::kMaxId}; }
+
+  [[gnu::noinline]] uint32_t look_up(uint64_t hash, uint32_t most, const auto& define) {
     const NoFork no_fork;
     const std::lock_guard lock(mutex_);
     if (ids_ == nullptr) ids_ = new std::unordered_map<uint64_t, uint32_t>;
@@ -29,13 +35,10 @@ class IdTable {
       known = ids_->emplace(hash, ++count_).first;
       define(known->second);
     }
-    slot.store(tag | known->second, std::memory_order_release);
+    slot_of(hash).store(tag_of(hash) | known->second, std::memory_order_release);
     return known->second;
   }
 
-  uint32_t count() const { return count_; }
-
- private:
   std::array<std::atomic<uint64_t>, 1 << 14> recent_ = {};
   std::atomic<uint32_t> count_ = 0;
   std::mutex mutex_;

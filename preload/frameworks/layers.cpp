@@ -10,6 +10,7 @@
 #include "preload/cuda/lifetime.h"
 #include "preload/frameworks/id_table.h"
 #include "preload/hooks/export.h"
+#include "preload/stacks/hash.h"
 #include "preload/stacks/stack_table.h"
 #include "preload/writer/guard.h"
 #include "preload/writer/records.h"
@@ -37,9 +38,8 @@ const void* instance_in(LiveFrame frame) {
 }
 
 Use use_of(LiveFrame frame) {
-  const std::string_view function = frame.function();
-  const bool is_call = function == "_wrapped_call_impl" || function == "_call_impl";
-  if ((!is_call && function != "__init__" && function != "_apply") ||
+  const bool is_call = frame.runs("_wrapped_call_impl") || frame.runs("_call_impl");
+  if ((!is_call && !frame.runs("__init__") && !frame.runs("_apply")) ||
       frame.file().find("/torch/nn/modules/") == std::string::npos ||
       instance_in(frame) == nullptr) {
     return Use::kNone;
@@ -64,11 +64,11 @@ LiveFrame innermost_use() {
   return use;
 }
 
-uint32_t called_layer() {
+uint32_t called_layer(LiveFrame innermost) {
   const void* code = call_code.load(std::memory_order_relaxed);
-  const LiveFrame frame = code != nullptr ? LiveFrame::innermost_of(code) : innermost_use();
+  const LiveFrame frame = code != nullptr ? innermost.nearest_of(code) : innermost_use();
   // The name proves that no other code object has taken that address.
-  if (!frame || !frame.function().ends_with("_call_impl")) return 0;
+  if (!frame || !frame.name().ends_with("_call_impl")) return 0;
   if (code == nullptr) call_code = frame.code();
   const void* instance = frame.first_argument();
   return instance != nullptr ? layer_id(instance) : 0;
@@ -119,7 +119,7 @@ uint64_t number_node() {
   guarded([&] {
     static const auto thread = reinterpret_cast<uint64_t (*)()>(
         later_definitions("_ZN2at14RecordFunction15currentThreadIdEv").first);
-    const uint32_t layer = thread != nullptr ? called_layer() : 0;
+    const uint32_t layer = thread != nullptr ? called_layer(LiveFrame::innermost()) : 0;
     if (layer != 0) node_layers.set(thread(), number, layer);
   });
   return number;
@@ -143,12 +143,12 @@ uint32_t layer_id(const void* instance) {
 
 uint32_t layer_count() { return layer_ids.count(); }
 
-uint32_t running_layer(StackId stack) {
+uint32_t running_layer(StackId stack, LiveFrame innermost) {
   static constinit std::array<std::atomic<Use>, 1 << 19> uses = {};
   if (stack == 0 || stack >= uses.size()) return 0;
   Use use = uses[stack].load(std::memory_order_relaxed);
   if (use == Use::kUnknown) uses[stack] = use = examine_stack();
-  if (use == Use::kCall) return called_layer();
+  if (use == Use::kCall) return called_layer(innermost);
   if (use == Use::kNone) return this_thread.node != nullptr ? layer_of_node(this_thread.node) : 0;
   const LiveFrame frame = innermost_use();
   return frame ? layer_id(instance_in(frame)) : 0;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "preload/base/thread_state.h"
+#include "preload/stacks/python_stack.h"
 
 namespace vramtrace::preload::frameworks {
 
@@ -13,7 +14,7 @@ uint32_t layer_id(const void* instance);
 uint32_t layer_count();
 
 // The innermost that is being called, built or moved. Inside backward(), the one whose call made
-// the running node. `stack` is the thread's own.
-uint32_t running_layer(StackId stack);
+// the running node. The arguments are the thread's own.
+uint32_t running_layer(StackId stack, python::LiveFrame innermost);
 
 }  // namespace vramtrace::preload::frameworks

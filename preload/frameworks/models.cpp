@@ -28,15 +28,14 @@ constexpr std::string_view kCall = "_call_impl";
 constexpr std::string_view kWrapper = "_wrapped_call_impl";
 
 bool has_call(LiveFrame frame) {
-  while (frame && frame.function() != kCall) frame = frame.caller();
+  while (frame && !frame.runs(kCall)) frame = frame.caller();
   return static_cast<bool>(frame);
 }
 
 LiveFrame outermost_call() {
   LiveFrame call;
   for (LiveFrame frame = LiveFrame::innermost(); frame; frame = frame.caller()) {
-    const std::string_view function = frame.function();
-    if (function == kCall || function == kWrapper) call = frame;
+    if (frame.runs(kCall) || frame.runs(kWrapper)) call = frame;
   }
   return call;
 }
@@ -62,7 +61,7 @@ void note_question(const void* asker) {
   ThreadState& thread = this_thread;
   if (thread.in_recorder || thread.serves_model || thread.backward != 0) return;
   const LiveFrame frame = LiveFrame::innermost();
-  if (!frame || frame.function() != kCall) return;
+  if (!frame || !frame.runs(kCall)) return;
   if (known == nullptr) module_asker = asker;
   if (has_call(frame.caller())) return;
   guarded([&] {
@@ -99,7 +98,7 @@ void mark_model_call() {
   slot_of(model).store(model, std::memory_order_relaxed);
   LiveFrame caller = frame.caller();
   // From Python 3.12, a call through C leaves a frame of the interpreter's own.
-  if (caller && (caller.function().empty() || caller.function() == "<interpreter trampoline>"))
+  if (caller && (caller.name().empty() || caller.name() == "<interpreter trampoline>"))
     caller = caller.caller();
   const void* owner = caller ? caller.first_argument() : nullptr;
   if (owner == nullptr || owner == model || slot_of(owner).load(std::memory_order_relaxed) != owner)

@@ -9,6 +9,7 @@
 #include "preload/frameworks/returned.h"
 #include "preload/frameworks/tensor_layout.h"
 #include "preload/hooks/export.h"
+#include "preload/stacks/hash.h"
 #include "preload/stacks/stack_table.h"
 #include "preload/writer/records.h"
 #include "proto/event.h"

@@ -9,6 +9,7 @@
 
 #include "preload/base/modules.h"
 #include "preload/cuda/lifetime.h"
+#include "preload/cuda/routine_launches.h"
 #include "preload/hooks/context_handlers.h"
 #include "preload/hooks/export.h"
 #include "preload/hooks/handle_handlers.h"
@@ -43,9 +44,21 @@ void* wrap_proc_address(const char* base, int version, uint64_t flags, void* rea
                         void* context);
 
 template <typename... Args>
-CUresult call_driver(CUresult (*real)(Args...), Args... args) {
+[[gnu::always_inline]] inline CUresult call_driver(CUresult (*real)(Args...), Args... args) {
   const ScopedValue inside(this_thread.in_driver, true);
   return real(args...);
+}
+
+template <typename Meaning, typename... Args>
+void conclude(Meaning& handler, bool was_tracking, CUresult result, Args... args) {
+  if (was_tracking && cuda::is_tracking()) {
+    const uint8_t failures = this_thread.failures;
+    guarded([&] { handler.after(result, args...); });
+    if (result == kOutOfMemory && failures == this_thread.failures)
+      guarded(cuda::write_unsized_failure);
+  } else if (!Meaning::kCleansUp && result == kNotInitialised && cuda::is_lost_to_fork()) {
+    guarded(cuda::report_use_after_fork);
+  }
 }
 
 template <std::derived_from<Handler> Meaning, typename... Args>
@@ -54,14 +67,7 @@ CUresult observe(Meaning& handler, CUresult (*real)(Args...), Args... args) {
   if (!tracking) guarded([&] { tracking = cuda::catch_up_with_driver(); });
   if (tracking) guarded([&] { handler.before(args...); });
   const CUresult result = call_driver(real, args...);
-  if (tracking && cuda::is_tracking()) {
-    const uint8_t failures = this_thread.failures;
-    guarded([&] { handler.after(result, args...); });
-    if (result == kOutOfMemory && failures == this_thread.failures)
-      guarded(cuda::write_unsized_failure);
-  } else if (!Meaning::kCleansUp && result == kNotInitialised && cuda::is_lost_to_fork()) {
-    guarded(cuda::report_use_after_fork);
-  }
+  conclude(handler, tracking, result, args...);
   return result;
 }
 
@@ -96,7 +102,7 @@ CUresult observe(GetProcAddress& /*handler*/,
 }
 
 template <typename Meaning, typename... Args>
-[[gnu::noinline]] CUresult intercept(const Row& row, void* target, Args... args) {
+[[gnu::noinline]] CUresult intercept_in_full(const Row& row, void* target, Args... args) {
   const auto real = reinterpret_cast<CUresult (*)(Args...)>(target);
   // Reached through a weak reference, in a process with no driver.
   if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
@@ -107,6 +113,28 @@ template <typename Meaning, typename... Args>
   Meaning handler;
   if constexpr (std::is_base_of_v<Handler, Meaning>) handler.per_thread_stream = row.per_thread;
   return observe(handler, real, args...);
+}
+
+[[gnu::noinline]] void conclude_launch(const Row& row, CUresult result, CUfunction kernel) {
+  ThreadState& thread = this_thread;
+  const ScopedValue api(thread.api, thread.api != nullptr ? thread.api : row.symbol);
+  Launch handler;
+  handler.device = thread.routine.device;
+  conclude(handler, true, result, kernel);
+}
+
+template <typename Meaning, typename... Args>
+[[gnu::always_inline]] inline CUresult intercept(const Row& row, void* target, Args... args) {
+  if constexpr (std::is_same_v<Meaning, Launch>) {
+    CUfunction kernel = Launch::kernel_of(args...);
+    if (target != nullptr && cuda::is_routine_launch(kernel)) {
+      const CUresult result = call_driver(reinterpret_cast<CUresult (*)(Args...)>(target), args...);
+      if (result != CUDA_SUCCESS || !cuda::count_routine_launch())
+        conclude_launch(row, result, kernel);
+      return result;
+    }
+  }
+  return intercept_in_full<Meaning>(row, target, args...);
 }
 
 template <Row& kRow, typename Meaning, typename Function>

@@ -18,6 +18,7 @@
 #include "preload/hooks/export.h"
 #include "preload/stacks/capture.h"
 #include "preload/stacks/native_stack.h"
+#include "preload/stacks/python_hash.h"
 #include "preload/writer/guard.h"
 
 namespace vramtrace::preload::hooks {
@@ -81,7 +82,7 @@ int close_library(void* handle) {
   ++module_epoch;
   if (!this_thread.in_recorder && !trace::is_stopped()) {
     guarded([] {
-      python::recheck_interpreter();
+      if (python::forget_unloaded_interpreter()) python::forget_code_objects();
       if (stack_table::forget_unloaded_modules()) native::retire_fast_unwinder();
       ++module_epoch;
     });

@@ -27,14 +27,17 @@ using Memset = GiveWork<Work::kMemset>;
 using CopyShape = GiveWork<Work::kCopy>;
 
 struct Launch : GiveWork<Work::kKernel> {
-  void after(int result, const CUlaunchConfig* /*shape*/, CUfunction kernel,
-             auto... /*rest*/) const {
-    after(result, kernel);
+  static CUfunction kernel_of(CUfunction kernel, auto... /*rest*/) { return kernel; }
+  static CUfunction kernel_of(const CUlaunchConfig* /*shape*/, CUfunction kernel,
+                              auto... /*rest*/) {
+    return kernel;
   }
-  void after(int result, CUfunction kernel, auto... /*rest*/) const {
+
+  void after(int result, auto... args) const {
     if (result != kSuccess) return;
     GiveWork::after(result);
-    const bool is_first = cuda::is_first_launch(kernel, device);
+    const bool is_first = cuda::is_first_launch(kernel_of(args...), device);
+    if (!is_first) cuda::vouch_for_launches(device);
     if (const StackId load = std::exchange(this_thread.module_load, 0); load != 0) {
       cuda::sample_hidden_growth(device, load);
     } else if (is_first) {

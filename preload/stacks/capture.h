@@ -13,6 +13,6 @@ enum class NativeFrames {
 };
 
 // A stack that has been seen before costs one walk and one look-up, with no lock.
-Captured capture_stack(NativeFrames when);
+Captured capture_stack(NativeFrames when, python::LiveFrame frame = python::LiveFrame::innermost());
 
 }  // namespace vramtrace::preload

@@ -1,8 +1,7 @@
 // A hash of what each live code object says about its lines, by the object's address.
 //
-// A stack is hashed by these and not by the addresses, which a later object may take. So a job that
-// makes and frees code at every step, as eval() does, still has the same stacks. No call takes a
-// lock: a slot holds the print, and the print mixed with the address, which a torn pair fails.
+// No call takes a lock: a slot holds the print, and the print mixed with the address, which a torn
+// pair fails.
 #pragma once
 
 #include <array>

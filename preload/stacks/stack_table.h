@@ -22,10 +22,12 @@ struct CallSite {
   const char* operator_name = nullptr;
 };
 
+// One word, so that it stays in a register.
 struct Captured {
-  StackId id = 0;  // 0 when not even a shortened stack fits.
-  bool in_torch_allocator = false;
-  bool in_nccl = false;
+  StackId id : 24 = 0;  // 0 when not even a shortened stack fits.
+  bool in_torch_allocator : 1 = false;
+  bool in_nccl : 1 = false;
+  uint32_t unused : 6 = 0;
 };
 
 namespace stack_table {

@@ -90,12 +90,12 @@ void RingBuffer::write_record(uint64_t first, std::string_view record) {
   const size_t count = ring::slots_for_record(record.size());
   const auto size = static_cast<uint32_t>(record.size());
   for (size_t part = 0; part < count; ++part) {
-    Payload payload = {};
+    std::array<char, ring::kPayloadBytes> payload = {};
     const size_t offset = part == 0 ? sizeof size : 0;
     std::memcpy(payload.data(), &size, offset);
     record.remove_prefix(record.copy(payload.data() + offset, payload.size() - offset));
     commit(first + part, part == 0 ? ring::Content::kRecordStart : ring::Content::kRecordRest,
-           payload);
+           ring::words_of(payload));
   }
 }
 

@@ -1,7 +1,7 @@
 // The writing side of the ring (proto/ring.h): any number of threads put, and one takes.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -29,13 +29,20 @@ class RingBuffer {
   uint64_t file_bytes() const { return fallback_reason_.empty() ? mapping_bytes() : 0; }
 
   // Both return false when the ring stayed full for so long that the entry was given up.
-  bool put(const Event& event) {
+  [[gnu::always_inline]] bool put(const Event& event) {
     const uint64_t number = head_.fetch_add(1, std::memory_order_relaxed);
     if (!is_free(number) && !wait_for_room(number)) return false;
-    Payload payload = {};
-    std::memcpy(payload.data(), &event, sizeof event);
+    // Copying it whole would read narrow stores with wide loads, which stalls.
+    const ring::Words words = {
+        event.time_ns,
+        event.address,
+        event.amount,
+        event.duration_us | uint64_t{event.stack} << 32,
+        event.thread | uint64_t{detail_of(event.op)} << 32 | uint64_t{event.detail} << 40 |
+            uint64_t{event.device} << 48,
+        event.flags | uint64_t{event.shape} << 16 | uint64_t{event.layer} << 32};
     __builtin_prefetch(&slot_at(number + 4), 1);
-    commit(number, ring::Content::kEvent, payload);
+    commit(number, ring::Content::kEvent, words);
     return true;
   }
   bool put(std::string_view record);
@@ -59,8 +66,6 @@ class RingBuffer {
   void detach_from_file();
 
  private:
-  using Payload = std::array<char, ring::kPayloadBytes>;
-
   static constexpr uint64_t kReservedSlots = 32;
 
   size_t mapping_bytes() const { return sizeof(ring::Header) + (mask_ + 1) * sizeof(ring::Slot); }
@@ -70,13 +75,18 @@ class RingBuffer {
     return number - tail_.load(std::memory_order_acquire) <= mask_ - kReservedSlots;
   }
   bool wait_for_room(uint64_t number);
-  void commit(uint64_t number, ring::Content content, const Payload& payload) {
+  [[gnu::always_inline]] void commit(uint64_t number, ring::Content content,
+                                     const ring::Words& words) {
     ring::Slot& slot = slot_at(number);
     const uint64_t stamp = ring::stamp(number, content);
     std::atomic_ref(slot.stamp).store(0, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_release);
-    slot.payload = payload;
-    slot.checksum = ring::checksum(stamp, payload);
+#pragma GCC unroll 7
+    for (size_t at = 0; at < words.size(); ++at) {
+      std::memcpy(&slot.payload[8 * at], &words[at],
+                  std::min<size_t>(8, ring::kPayloadBytes - 8 * at));
+    }
+    slot.checksum = ring::checksum(stamp, words);
     std::atomic_ref(slot.stamp).store(stamp, std::memory_order_release);
     if (((number + 1) & mask_ >> 1) == 0) wake_reader();
   }

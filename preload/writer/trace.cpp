@@ -50,6 +50,7 @@ void start_writer() {
   notes = new Notes;
   auto* created = new Writer([](std::string_view cause) { stop_quietly(cause); });
   writer = created;
+  ring_of_writer = &created->ring();
   created->start();
   if (!wait_until(kPatience, [&] { return created->is_ready() || is_stopped(); })) stop(kStalled);
   if (is_stopped()) return;
@@ -89,12 +90,7 @@ bool open(void (*prologue)()) {
   return is_open();
 }
 
-void write(Event event) {
-  if (!is_open()) return;
-  if (event.time_ns == 0) event.time_ns = now();
-  event.thread = thread_id();
-  if (!writer.load(std::memory_order_relaxed)->ring().put(event)) stop(kStalled);
-}
+void stop_for_stall() { stop(kStalled); }
 
 void write_record(std::string_view record) {
   if (!is_stopped() && !writer.load()->ring().put(record)) stop(kStalled);

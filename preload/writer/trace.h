@@ -9,6 +9,7 @@
 
 #include "preload/base/clock.h"
 #include "preload/base/thread_state.h"
+#include "preload/writer/ring_buffer.h"
 #include "proto/event.h"
 
 namespace vramtrace {
@@ -33,8 +34,17 @@ inline bool is_stopped() { return state.load(std::memory_order_relaxed) == State
 // write. Returns whether the trace is open.
 bool open(void (*prologue)());
 
+// For write(), which is inline so that an event goes from registers to its slot.
+inline constinit RingBuffer* ring_of_writer = nullptr;
+void stop_for_stall();
+
 // Adds the thread, and the time unless it is set.
-void write(Event event);
+[[gnu::always_inline]] inline void write(Event event) {
+  if (!is_open()) return;
+  if (event.time_ns == 0) event.time_ns = now();
+  event.thread = thread_id();
+  if (!ring_of_writer->put(event)) stop_for_stall();
+}
 void write_record(std::string_view record);
 // A line for the report's warnings. Each text is written once.
 void note(std::string_view text);

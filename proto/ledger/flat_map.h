@@ -25,7 +25,9 @@ class FlatMap {
 
   // Likewise, for a caller that sets every field in place. That spares a copy, which stalls.
   Entry& claim(uint64_t key, uint32_t group) {
-    if (++size_ > slots_.size() / 4 * 3) grow();
+    // A small table is kept sparse, since its time goes to mispredicted probes and not to memory.
+    constexpr size_t kSmall = 2048;
+    if (++size_ > slots_.size() / 4 * (slots_.size() < kSmall ? 1 : 3)) grow();
     Entry& slot = slots_[place_of(key, group)];
     slot.key = key;
     slot.group = group;
