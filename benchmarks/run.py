@@ -19,7 +19,7 @@ from harness import Bench, measure, spread
 
 HERE = Path(__file__).resolve().parent
 TORCH_WORKER = (sys.executable, HERE / "torch_worker.py")
-WARM_ROUNDS = 10
+WARM_ROUNDS = 4
 
 Rows = Iterator[Tuple[str, str, str]]  # The measure, its result, and what it was worked out from.
 
@@ -58,7 +58,7 @@ def overhead(bench: Bench) -> Rows:
 def step(bench: Bench) -> Rows:
     """The writer works in bursts, so each figure is a worker's processor time over all rounds."""
     times: dict[str, list[float]] = {"none": [], "ours": [], "peer": []}
-    for _ in range(bench.generations):
+    for _ in range(2 * bench.generations):
         commands = {
             "none": bench.plain(*TORCH_WORKER),
             "ours": bench.recorded(*TORCH_WORKER),
@@ -72,7 +72,7 @@ def step(bench: Bench) -> Rows:
                 for _ in range(WARM_ROUNDS):
                     ask("mlp")
                 times[name].append(-ask("processor-time"))
-            for _ in range(5 * bench.rounds):
+            for _ in range(bench.rounds):
                 for ask in random.sample(list(workers.values()), len(workers)):
                     ask("mlp")
             for name, ask in workers.items():

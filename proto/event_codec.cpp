@@ -42,7 +42,7 @@ uint64_t code_of(const Event& event) {
 }
 
 // With no loop, whose length an address would keep mispredicting. It may write eight bytes.
-char* put_varint(char* at, uint64_t value) {
+[[gnu::always_inline]] inline char* put_varint(char* at, uint64_t value) {
   if (value < 0x80) {
     *at = static_cast<char>(value);
     return at + 1;

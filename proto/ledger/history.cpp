@@ -82,22 +82,26 @@ void add_to_history(StackTotals& totals, uint64_t before, const Moment& now, boo
 }
 
 Point& add_to_timeline(Timeline& timeline, const Balance& balance, const Moment& now) {
-  const Point point{.time_ns = now.time_ns,
-                    .peak = balance,
-                    .min_live = balance.live(),
-                    .max_total = balance.total(),
-                    .min_idle = balance.idle(),
-                    .call_count = now.call_count,
-                    .last_live = balance.live(),
-                    .last_total = balance.total()};
   std::vector<Point>& points = timeline.points;
   if (points.size() == kMaxPoints) thin(timeline);
-  if (!points.empty() && covers(timeline, points.back(), now.time_ns)) {
-    absorb(points.back(), point);
-  } else {
-    points.push_back(point);
+  if (points.empty() || !covers(timeline, points.back(), now.time_ns)) {
+    points.push_back({.time_ns = now.time_ns,
+                      .peak = balance,
+                      .min_live = UINT64_MAX,
+                      .min_idle = UINT64_MAX,
+                      .call_count = now.call_count});
   }
-  return points.back();
+  Point& point = points.back();
+  point.last_live = balance.live();
+  point.last_total = balance.total();
+  if (point.last_live > point.peak.live()) {
+    point.time_ns = now.time_ns;
+    point.peak = balance;
+  }
+  point.min_live = std::min(point.min_live, point.last_live);
+  point.max_total = std::max(point.max_total, point.last_total);
+  point.min_idle = std::min(point.min_idle, balance.idle());
+  return point;
 }
 
 }  // namespace vramtrace::ledger
