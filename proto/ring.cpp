@@ -44,7 +44,11 @@ Contents contents_of(std::string_view file) {
   for (size_t place = 0; place < present; ++place) {
     Slot slot;
     std::memcpy(&slot, file.data() + (place + 1) * sizeof slot, sizeof slot);
-    if (slot.stamp == 0) continue;
+    if (slot.stamp == 0) {
+      const bool is_zeroed = slot.checksum == 0 && slot.payload == kUnusedSlot.payload;
+      if (is_zeroed && header.marks_unused != 0) ++contents.survey.damaged;
+      continue;
+    }
     if (number_of(slot) % header.slots == place &&
         (contents.is_format_1 || slot.checksum == checksum(slot.stamp, slot.payload))) {
       contents.slots.push_back(slot);
@@ -95,6 +99,17 @@ Survey read(std::string_view file, const Visitor& visitor) {
   return std::move(contents.survey);
 }
 
+std::optional<std::string> shrunk(std::string_view file) {
+  const Contents contents = contents_of(file);
+  const Survey& survey = contents.survey;
+  const uint64_t used = contents.slots.empty() ? 1 : number_of(contents.slots.back()) + 1;
+  if (survey.damaged > 0 || survey.is_cut_short || used > survey.slots / 2) return std::nullopt;
+  std::string bytes(file.substr(0, sizeof(Header) + used * sizeof(Slot)));
+  const auto slots = static_cast<uint32_t>(used);
+  std::memcpy(bytes.data() + offsetof(Header, slots), &slots, sizeof slots);
+  return bytes;
+}
+
 Snapshot snapshot(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0) throw std::runtime_error(std::strerror(errno));
@@ -111,7 +126,7 @@ Snapshot snapshot(const std::string& path) {
   const bool was_changing = first != second;
   for (size_t at = sizeof(Header); at + sizeof(Slot) <= first.size(); at += sizeof(Slot)) {
     if (at > second.size() || first.compare(at, sizeof(Slot), second, at, sizeof(Slot)) != 0) {
-      std::memset(first.data() + at, 0, sizeof(Slot));
+      std::memcpy(first.data() + at, &kUnusedSlot, sizeof(Slot));
     }
   }
   return {std::move(first), was_changing};

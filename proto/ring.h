@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,7 +39,10 @@ struct alignas(64) Header {
   std::array<char, 8> magic = {'V', 'R', 'A', 'M', 'R', 'N', 'G', '\n'};
   uint32_t version = format::kVersion;
   uint32_t slots = 0;
+  uint32_t marks_unused = 0;  // Slots begin as kUnusedSlot, so one that is all zeros is damaged.
 };
+
+inline constexpr Slot kUnusedSlot = {.checksum = UINT32_MAX};
 
 static_assert(sizeof(Slot) == 64 && sizeof(Header) == 64 && sizeof(Event) == 48);
 
@@ -94,6 +98,9 @@ struct Survey {
 // Take the copy of a live process's ring before reading its other files, or entries that move from
 // one to the other in between are missed. Throws std::runtime_error when `file` is no ring.
 Survey read(std::string_view file, const Visitor& visitor);
+
+// The same entries in fewer slots, unless the ring is half full or damaged. Throws likewise.
+std::optional<std::string> shrunk(std::string_view file);
 
 struct Snapshot {
   std::string bytes;

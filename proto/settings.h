@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace vramtrace::settings {
 
@@ -32,5 +33,8 @@ inline std::string default_trace_directory(const std::string& run_id) {
 // on any number of hosts may do so at once. Returns the id that the directory then has, which is
 // another one when it holds an earlier run. Throws std::runtime_error with the path and the cause.
 std::string claim_trace_directory(const std::string& directory, const std::string& run_id);
+
+// In the run-id file, starts the line of a process that could make no folder. The cause follows.
+inline constexpr std::string_view kUnrecordedMark = "unrecorded: ";
 
 }  // namespace vramtrace::settings

@@ -95,7 +95,9 @@ Sites Code::native_sites(const trace::Records& records, const trace::Frame& fram
     if (of_library == Owner::kUser) site.owner = owner_of_native(function.file, site.function);
     if (site.function.empty()) site.function = fmt::format("0x{:x}", address);
     if (site.line != 0)
-      site.source = catalog_.line_that_ran(site.file, site.line, {records.identity->exec_unix_ns});
+      site.source = catalog_.line_that_ran(site.file, site.line,
+                                           {.start_ns = records.identity->exec_unix_ns,
+                                            .may_be_edited = site.owner == Owner::kUser});
     sites.push_back(intern(std::move(site)));
   }
   return sites;

@@ -14,6 +14,7 @@
 
 #include "analyzer/base/strings.h"
 #include "analyzer/cli/arguments.h"
+#include "analyzer/cli/launch/leftovers.h"
 #include "analyzer/cli/launch/output_directory.h"
 #include "analyzer/cli/launch/source_watch.h"
 #include "analyzer/cli/output.h"
@@ -82,13 +83,14 @@ void finish_trace(RunOptions options, const std::string& directory, const Ending
     options.no_report |= status == 0 || status > 128;
   }
   Job job = load_with_progress({directory}, loading);
-  job.statuses.push_back({status, ending.signal});
+  job.statuses.push_back(status_of(job, ending));
   if (!job.processes.empty()) trace::write_job_status(directory, job.statuses.back());
   // Findings look up source lines, which are then stored too.
   const Report report{job, find_all(job)};
   if (job.processes.empty() || !options.no_report)
     std::fputs(render_text(report, terminal_of(STDERR_FILENO)).c_str(), stderr);
   if (job.processes.empty()) return give_up_unused_directory(directory);
+  shrink_rings(job, job.statuses.back());
   store_symbols(job, directory);
   if (options.no_report) return;
   std::fprintf(stderr, "\nTo see this again: vramtrace report %s\n",

@@ -23,13 +23,21 @@ bool has_lost_stacks(const Process& process) {
          });
 }
 
+bool is_over(const Job& job, const Process& process) {
+  return process.records->exit ||
+         std::ranges::any_of(job.statuses, [&](const trace::JobStatus& status) {
+           const auto found = status.folders.find(process.folder.filename());
+           return found != status.folders.end() ? found->second : status.folders.empty();
+         });
+}
+
 std::string limit_of(const Job& job) {
   std::string pool;
   bool may_be_running = false;
   for (const auto& process : job.processes) {
     const std::string_view owner = framework_with_pool(*process->records, process->state());
     if (!owner.empty()) pool = fmt::format("outside {}'s pool", owner);
-    may_be_running |= !process->records->exit && job.statuses.empty();
+    may_be_running |= !is_over(job, *process);
   }
   if (!may_be_running) return pool;
   return pool.empty() ? "so far" : pool + " so far";
@@ -56,7 +64,7 @@ Coverage coverage_of(const Job& job) {
     return !one.gpus.empty() && one.records->gpus.empty() && !one.damaged;
   });
   if (job.has_unread_folders)
-    coverage.gaps.emplace_back("the trace is damaged, or a folder of it cannot be read");
+    coverage.gaps.emplace_back("the trace is damaged, or a folder of it is missing or unreadable");
   if (!job.missing_ranks.empty())
     coverage.gaps.push_back("there is no trace of " + format_numbered("rank", job.missing_ranks));
   add(coverage.lost_lines, "some call stacks were lost", has_lost_stacks);

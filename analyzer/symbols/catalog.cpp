@@ -51,14 +51,15 @@ void Catalog::open(const trace::Module& module, Binary& binary, bool with_lines)
   }
 }
 
-Catalog::Source& Catalog::open(const std::string& path, uint64_t start_ns) {
+Catalog::Source& Catalog::open(const std::string& path, const Reading& reading) {
+  const uint64_t start_ns = reading.start_ns;
   Source& source = sources_[path];
   if (std::exchange(source.opened, true)) return source;
   std::optional<SourceFile> file;
   if (auto earlier = earlier_.extract(path); earlier && earlier.mapped().age.until_ns >= start_ns) {
     file = std::move(earlier.mapped());
   } else if (source_bytes_ <= kMaxSourceBytes) {
-    file = read_source_file(path);
+    file = read_source_file(path, reading.may_be_edited);
   }
   if (!file) return source;
   source_bytes_ += file->bytes + file->lines.size() * sizeof(std::string);
@@ -94,7 +95,7 @@ std::string Catalog::line_of(Source& source, uint32_t number) {
 std::string Catalog::line_that_ran(const std::string& path, uint32_t number,
                                    const Reading& reading) {
   const std::lock_guard lock(mutex_);
-  Source& source = open(path, reading.start_ns);
+  Source& source = open(path, reading);
   if (source.age.since_ns > reading.done_ns || source.age.until_ns < reading.start_ns) {
     source.has_changed = true;
     warnings_.insert(path + " changed after the job started, so its lines are not quoted");

@@ -71,7 +71,7 @@ class Catalog {
 
   void load_block(std::string_view message);
   void open(const trace::Module& module, Binary& binary, bool with_lines);
-  Source& open(const std::string& path, uint64_t start_ns = 0);
+  Source& open(const std::string& path, const Reading& reading = {.may_be_edited = false});
   std::string line_of(Source& source, uint32_t number);
 
   mutable std::mutex mutex_;

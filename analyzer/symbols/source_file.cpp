@@ -48,18 +48,19 @@ class Outline {
   std::vector<std::pair<size_t, uint32_t>> open_;  // Indentations and lines.
 };
 
-uint64_t modified_ns_of(const struct stat& status) {
-  return status.st_mtim.tv_sec * uint64_t{1'000'000'000} + status.st_mtim.tv_nsec;
+uint64_t nanoseconds_of(const timespec& time) {
+  return time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec;
 }
 
 }  // namespace
 
-std::optional<SourceFile> read_source_file(const std::string& path) {
+std::optional<SourceFile> read_source_file(const std::string& path, bool may_be_edited) {
   struct stat status = {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  SourceFile source{.bytes = static_cast<uint64_t>(status.st_size),
-                    .modified_ns = modified_ns_of(status),
-                    .age = {.since_ns = modified_ns_of(status)}};
+  SourceFile source{
+      .bytes = static_cast<uint64_t>(status.st_size),
+      .changed_ns = nanoseconds_of(status.st_ctim),
+      .age = {.since_ns = nanoseconds_of(may_be_edited ? status.st_ctim : status.st_mtim)}};
   if (source.bytes == 0 || source.bytes > kMaxSourceFileBytes) return std::nullopt;
   std::ifstream file(path);
   if (!is_source_code(path, file)) return std::nullopt;
@@ -74,7 +75,7 @@ std::optional<SourceFile> read_source_file(const std::string& path) {
 
 bool is_unchanged(const std::string& path, const SourceFile& file) {
   struct stat status = {};
-  return stat(path.c_str(), &status) == 0 && modified_ns_of(status) == file.modified_ns &&
+  return stat(path.c_str(), &status) == 0 && nanoseconds_of(status.st_ctim) == file.changed_ns &&
          std::cmp_equal(status.st_size, file.bytes);
 }
 

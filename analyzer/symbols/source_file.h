@@ -24,14 +24,17 @@ struct SourceFile {
   std::vector<std::string> lines;  // Trimmed.
   std::vector<uint32_t> headers;   // For each line, that of the innermost def or class around it.
   uint64_t bytes = 0;
-  uint64_t modified_ns = 0;
+  uint64_t changed_ns = 0;
   Age age;
 };
 
 using SourceFiles = std::map<std::string, SourceFile>;  // By path.
 
-// Nothing for a file that is missing, too large, or not source code.
-std::optional<SourceFile> read_source_file(const std::string& path);
+// Nothing for a file that is missing, too large, or not source code. mv and rsync give a file an
+// old time of modification, so the age of one that may be edited goes by its last change of any
+// kind. That would not do for an installed one, which changes whenever another environment links to
+// it.
+std::optional<SourceFile> read_source_file(const std::string& path, bool may_be_edited);
 
 bool is_unchanged(const std::string& path, const SourceFile& file);
 

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <deque>
+#include <fstream>
 #include <set>
 #include <stdexcept>
 
 #include "analyzer/base/strings.h"
 #include "proto/format.h"
+#include "proto/settings.h"
 
 namespace vramtrace::trace {
 
@@ -77,6 +79,21 @@ class Search {
         printable(fmt::format("cannot read {}: {}", directory.string(), cause)));
   }
 
+  // A process that cannot make its folder adds a line to this file.
+  void read_failures(const fs::path& run_id) {
+    constexpr size_t kMostBytes = 4096;
+    std::error_code ignored;
+    if (!fs::is_regular_file(run_id, ignored)) return;
+    std::string text(kMostBytes, '\0');
+    std::ifstream(run_id).read(text.data(), kMostBytes);
+    if (const size_t at = text.find(settings::kUnrecordedMark); at != std::string::npos) {
+      const std::string_view cause =
+          std::string_view(text.c_str() + at).substr(settings::kUnrecordedMark.size());
+      contents_.unread.push_back("a process was not recorded: " +
+                                 printable(cause.substr(0, cause.find('\n'))));
+    }
+  }
+
   void visit(const fs::path& directory, int level) {
     std::error_code error;
     // Links may lead to a directory many times over.
@@ -97,6 +114,7 @@ class Search {
       const bool is_directory = fs::is_directory(entry, error);
       if (name == format::kRunIdFile || name == kUnusedFile) {
         found_ = true;
+        if (name == format::kRunIdFile) read_failures(entry);
       } else if (name.starts_with(kSymbolsPrefix) && !is_directory) {
         contents_.symbol_files.push_back(entry);
       } else if (name.starts_with(kStatusPrefix) && !is_directory) {
@@ -113,6 +131,18 @@ class Search {
   std::set<fs::path> seen_;
   bool found_ = false;
 };
+
+void add_missing_folders(Contents& contents) {
+  std::set<std::string> known;
+  for (const fs::path& folder : contents.process_folders) known.insert(folder.filename());
+  for (const JobStatus& status : contents.statuses) {
+    for (const auto& [name, is_over] : status.folders) {
+      if (known.insert(name).second)
+        contents.unread.push_back(
+            fmt::format("the folder {} is missing from the trace", printable(name)));
+    }
+  }
+}
 
 // For one process's folder, whose symbols are in the trace around it.
 void add_symbols_beside(const fs::path& folder, Contents& contents) {
@@ -151,6 +181,7 @@ Contents list_traces(const std::vector<std::string>& paths) {
                                              ? "the directory is empty"
                                              : "it has no run-id file and no folder of a process"));
   }
+  if (contents.unread.empty()) add_missing_folders(contents);
   return contents;
 }
 

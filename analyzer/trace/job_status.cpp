@@ -14,7 +14,9 @@ void write_job_status(const fs::path& directory, const JobStatus& status) {
   std::random_device random;
   const fs::path file =
       directory / fmt::format("{}{:08x}{:08x}", kStatusPrefix, random(), random());
-  std::ofstream(file) << status.status << ' ' << status.signal << '\n';
+  std::ofstream out(file);
+  out << status.status << ' ' << status.signal << '\n';
+  for (const auto& [name, is_over] : status.folders) out << is_over << ' ' << name << '\n';
   std::error_code ignored;
   fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write, ignored);
 }
@@ -22,10 +24,16 @@ void write_job_status(const fs::path& directory, const JobStatus& status) {
 std::optional<JobStatus> read_job_status(const fs::path& file) {
   std::error_code ignored;
   JobStatus status;
-  if (fs::is_regular_file(file, ignored) && std::ifstream(file) >> status.status >> status.signal) {
-    return status;
-  }
-  return std::nullopt;
+  constexpr uintmax_t kLargestStatus = 64 << 20;
+  if (!fs::is_regular_file(file, ignored) || fs::file_size(file, ignored) > kLargestStatus)
+    return std::nullopt;
+  std::ifstream in(file);
+  if (!(in >> status.status >> status.signal)) return std::nullopt;
+  // A last line with no end is still being written.
+  bool is_over = false;
+  for (std::string name; std::getline(in >> is_over >> std::ws, name) && !in.eof();)
+    status.folders[name] = is_over;
+  return status;
 }
 
 }  // namespace vramtrace::trace

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace vramtrace::trace {
@@ -13,6 +15,9 @@ inline constexpr std::string_view kStatusPrefix = "status-";
 struct JobStatus {
   int status = 0;  // As a shell gives it.
   int signal = 0;  // That killed it.
+  // The folders of the trace at that time, by name, and whether each one's process was known to be
+  // over. A status of an earlier release has none.
+  std::map<std::string, bool> folders;
 };
 
 // Into a file of its own in the trace, since many launchers may share one.

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <stdexcept>
 
 #include "preload/base/clock.h"
@@ -59,8 +61,15 @@ ProcessFolder create_process_folder(const Identity& process) {
   std::replace(host.begin(), host.end(), '/', '_');
   folder.path = directory + "/" + host + "-" + std::to_string(process.pid) + "-" +
                 std::to_string(process.start_unix_ns);
-  if (mkdir(folder.path.c_str(), 0700) != 0) throw_file_error("create", folder.path);
-  return folder;
+  if (mkdir(folder.path.c_str(), 0700) == 0) return folder;
+  // The block of this file has room even on a full disk.
+  const std::string cause = "cannot create " + folder.path + ": " + std::strerror(errno);
+  try {
+    append_to_file(directory + "/" + std::string(format::kRunIdFile),
+                   std::string(settings::kUnrecordedMark) + cause + "\n");
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the first cause says more.
+  }
+  throw std::runtime_error(cause);
 }
 
 }  // namespace vramtrace::preload

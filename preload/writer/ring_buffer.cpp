@@ -43,7 +43,7 @@ void RingBuffer::create(const std::string& path, uint32_t slots) {
   if (memory == MAP_FAILED) throw_file_error("map", path);
   slots_ = reinterpret_cast<ring::Slot*>(static_cast<ring::Header*>(memory) + 1);
   // Takes the page faults here rather than in the job's threads.
-  std::memset(slots_, 0, slots * sizeof(ring::Slot));
+  std::fill_n(slots_, slots, ring::kUnusedSlot);
 }
 
 void* RingBuffer::map_file(const std::string& path) {
@@ -51,10 +51,12 @@ void* RingBuffer::map_file(const std::string& path) {
     fallback_reason_ = "the file system copies on write";
     return MAP_FAILED;
   }
-  // Real zeros, not a hole: the space must be there before the first store.
-  const ring::Header header = {.slots = static_cast<uint32_t>(mask_ + 1)};
-  std::string content(mapping_bytes(), '\0');
-  std::memcpy(content.data(), &header, sizeof header);
+  // Real bytes, not a hole: the space must be there before the first store.
+  const ring::Header header = {.slots = static_cast<uint32_t>(mask_ + 1), .marks_unused = 1};
+  std::string content(reinterpret_cast<const char*>(&header), sizeof header);
+  content.reserve(mapping_bytes());
+  while (content.size() < mapping_bytes())
+    content.append(reinterpret_cast<const char*>(&ring::kUnusedSlot), sizeof(ring::Slot));
   try {
     append_to_file(path, content);
   } catch (const std::exception&) {

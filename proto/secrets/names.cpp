@@ -46,8 +46,8 @@ Secrecy secrecy_of_word(const std::vector<std::string>& words, size_t at, bool i
                            "accesskey", "accesstoken", "authtoken", "authkey"}) {
     if (word.find(part) != std::string::npos) return Secrecy::kCertain;
   }
-  if (is_last &&
-      is_among(word, {"auth", "authorization", "pwd", "pat", "cookie", "jwt", "bearer", "sas"}))
+  if (is_last && is_among(word, {"auth", "authorization", "pwd", "pat", "cookie", "creds", "jwt",
+                                 "bearer", "sas"}))
     return is_code && word == "pat" ? Secrecy::kIfRandom : Secrecy::kCertain;
   if (is_last && word == "pass" &&
       !is_among(before, {"forward", "backward", "single", "first", "second", "per", "two"}))

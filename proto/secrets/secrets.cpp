@@ -46,6 +46,7 @@ class Assignments {
     for (size_t at = 0; at < text_.size();) {
       const size_t end = skip(text_, at, is_in_name);
       if (end == at) {
+        is_in_comment_ |= open_quote_ == 0 && text_[at] == '#';
         if (text_[at] == open_quote_) {
           open_quote_ = 0;
         } else if (open_quote_ == 0 && is_quote(text_[at])) {
@@ -78,6 +79,36 @@ class Assignments {
     return {at, may_be_bare ? find_any(text_, at, " \t\n\"'&;") : at};
   }
 
+  // What a name is given may follow its annotation, or for an option a `default=`.
+  size_t start_of_expression(size_t sign, bool is_option, bool is_quoted) const {
+    if (is_option) return text_.find("default=", sign);
+    if (byte_at(sign) == ':' && !is_quoted) {
+      const size_t end = find_any(text_, sign, "=(\"'");
+      return byte_at(end) == '=' ? end : std::string::npos;
+    }
+    return byte_at(sign) == ',' ? std::string::npos : sign;
+  }
+
+  // Those of an expression such as `given or "text"`, but not the names that it looks up.
+  void mask_strings(Secrecy secrecy, size_t at, bool is_call) {
+    // With spaces around its sign it is a statement, whose commas do not end it.
+    const bool is_statement = byte_at(at) == '=' && is_blank(byte_at(at + 1));
+    for (int depth = 0; at < text_.size(); ++at) {
+      const char byte = text_[at];
+      depth += is_among({&byte, 1}, {"(", "[", "{"}) - is_among({&byte, 1}, {")", "]", "}"});
+      if (depth < 0 || byte == ';' || byte == '#' ||
+          (depth == 0 && (byte == ',' ? !is_statement : is_call))) {
+        return;
+      }
+      if (!is_quote(byte)) continue;
+      const Value value = {at + 1, std::min(text_.find(byte, at + 1), text_.size())};
+      const std::string_view given = text_of(value);
+      const bool is_name = text_[at - 1] == '[' || secrecy_of(given, false) != Secrecy::kNone ||
+                           given.find_first_of("{ ") != std::string_view::npos;
+      at = !is_name && is_secret(secrecy, given) ? mask(text_, value.from, value.to) : value.to;
+    }
+  }
+
   void mask_after(const std::string& name, size_t at) {
     const bool is_option = name.starts_with('-');
     if (name == "Bearer" && is_blank(byte_at(at))) {
@@ -94,9 +125,11 @@ class Assignments {
     const bool is_call = byte_at(sign) == '(';
     if (!has_sign && !is_call && (sign == at || (!is_option && name != "login"))) return;
 
-    const bool is_in_prose = !is_code_ || (open_quote_ != 0 && !is_quoted);
+    const bool is_in_prose = !is_code_ || ((open_quote_ != 0 || is_in_comment_) && !is_quoted);
     Secrecy secrecy = secrecy_of(name, is_code_ && !is_option);
-    if (is_call) secrecy = std::min(secrecy, Secrecy::kIfRandom);
+    if (is_call && !name.ends_with("Auth")) secrecy = std::min(secrecy, Secrecy::kIfRandom);
+    if (secrecy != Secrecy::kNone && !is_in_prose)
+      mask_strings(secrecy, start_of_expression(sign, is_option, is_quoted), is_call);
     Value value = value_at(skip(text_, sign + (has_sign || is_call ? 1 : 0), is_blank),
                            is_in_prose && !is_call && !is_quoted);
     for (const std::string_view scheme : {"Bearer ", "Basic ", "Token ", "token ", "Api-Key "}) {
@@ -120,6 +153,7 @@ class Assignments {
   std::string& text_;
   bool is_code_;
   char open_quote_ = 0;
+  bool is_in_comment_ = false;
 };
 
 // An argument that is one NAME=VALUE has all the rest for its value, spaces included.

@@ -114,12 +114,16 @@ void mask_urls(std::string& text) {
 }  // namespace
 
 bool looks_random(std::string_view value) {
+  constexpr size_t kShortestWithCases = 9;
   constexpr size_t kShortestMixed = 12;
   constexpr size_t kShortestOfLetters = 24;
   for (size_t at = 0; at < value.size(); ++at) {
     const std::string_view run = value.substr(at, skip(value, at, is_alphanumeric) - at);
-    if (run.size() >= (std::ranges::any_of(run, is_digit) ? kShortestMixed : kShortestOfLetters))
-      return true;
+    const bool has_cases = std::ranges::any_of(run, is_upper) && std::ranges::any_of(run, is_lower);
+    const size_t shortest = !std::ranges::any_of(run, is_digit) ? kShortestOfLetters
+                            : has_cases                         ? kShortestWithCases
+                                                                : kShortestMixed;
+    if (run.size() >= shortest) return true;
     at += run.size();
   }
   // A UUID, or another key in groups.

@@ -40,6 +40,7 @@ std::string newest_slots(const std::string& whole) {
   ring::Header header;
   std::memcpy(&header, whole.data(), sizeof header);
   header.slots = kSlotsOfRing;
+  header.marks_unused = 0;
   std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
   bytes.resize(sizeof header + kSlotsOfRing * sizeof(ring::Slot));
   for (size_t at = sizeof header; at < whole.size(); at += sizeof(ring::Slot)) {

@@ -12,7 +12,8 @@ from jobs import HEALTHY, LEAKY, JobTest
 from scratch import BUILD, TORCH_PYTHON, VRAMTRACE
 
 MANY_STACKS = BUILD / "tests/bin/many_stacks"
-UNREAD = "the trace is damaged, or a folder of it cannot be read"
+UNREAD = "the trace is damaged, or a folder of it is missing or unreadable"
+AS_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
 
 
 class IncompleteTraces(JobTest):
@@ -51,8 +52,31 @@ class IncompleteTraces(JobTest):
         folder = self.record_healthy_then_leaky()
         folder.chmod(0)
         self.addCleanup(folder.chmod, 0o700)
-        as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
-        self.assert_no_all_clear(UNREAD, *(as_user if os.getuid() == 0 else []))
+        self.assert_no_all_clear(UNREAD, *AS_USER)
+
+    def test_a_process_that_could_make_no_folder(self):
+        good, bad = (
+            shlex.join(self.script(*one)) for one in (("good.py", HEALTHY), ("bad.py", LEAKY))
+        )
+        job = f"{good}; chmod 500 trace; {bad}; chmod 700 trace"
+        self.command(*AS_USER, *self.recorded(["sh", "-c", job]))
+        self.assert_no_all_clear(UNREAD)
+        self.assertIn(
+            "a process was not recorded: cannot create", self.report("trace")["warnings"][0]
+        )
+
+    def test_a_process_that_outlives_the_command_passes_only_so_far(self):
+        job = """
+            import os, sys
+            ready, told = os.pipe()
+            if os.fork() == 0:
+                take(); os.write(told, b"."); sys.stdin.read()
+            else: os.read(ready, 1)
+        """
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.start(self.recorded(self.script("job.py", job)), **pipes).wait()
+        text = self.command(VRAMTRACE, "check", "trace").stdout
+        self.assertTrue(text.endswith("check passed so far\n"), text)
 
     def test_a_folder_whose_files_were_not_copied(self):
         folder = self.record_healthy_then_leaky()
@@ -60,6 +84,7 @@ class IncompleteTraces(JobTest):
         folder.mkdir()
         self.assert_no_all_clear(UNREAD)
         folder.rmdir()
+        self.assert_no_all_clear(UNREAD)
         folder.symlink_to("nowhere")
         self.assert_no_all_clear(UNREAD)
 
@@ -147,13 +172,15 @@ class TorchCrowdedStacks(JobTest):
 class EditedSources(JobTest):
     PAUSE = "\nprint(flush=True); input()"
 
-    def edit_during(self, command, name, seconds):
+    def edit_during(self, command, name, seconds, keeps_time=False):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = self.start(command, **pipes)
         process.stdout.readline()
         time.sleep(seconds)
         path = self.here / name
         path.write_text("rate = 1\nepochs = 2\n" + path.read_text())
+        if keeps_time:
+            os.utime(path, (1, 1))
         print(file=process.stdin, flush=True)
         process.wait()
         report = self.report("trace")
@@ -172,7 +199,7 @@ class EditedSources(JobTest):
         preload = [f"LD_PRELOAD={BUILD}/lib/libvramtrace.so", "VRAMTRACE_OUTPUT=trace"]
         job = self.script("train.py", LEAKY + self.PAUSE)
         command = [VRAMTRACE, "simulate", "--", "env", *preload, *job]
-        source, warnings = self.edit_during(command, "train.py", 0.1)
+        source, warnings = self.edit_during(command, "train.py", 0.1, keeps_time=True)
         self.assertEqual(source, "")
         self.assertIn("train.py changed after the job started, so its lines are not", warnings)
 

@@ -114,6 +114,29 @@ class Workers(JobTest):
         ]
         self.assertEqual(seen, [(True, status, status + 1) for status in range(5)])
 
+    def test_and_so_do_those_that_are_killed(self):
+        job = """
+            import os
+            if os.fork() == 0:
+                for _ in range(10): take()
+                os.kill(os.getpid(), 15)
+            os.wait()
+        """
+        self.record(self.script("job.py", job))
+        self.assertLess((self.folders()[0] / "ring").stat().st_size, 40_000)
+        report = self.report("trace")
+        self.assertEqual(report["processes"][0]["gpus"][0]["end"]["direct_bytes"], 40 << 20)
+        self.assertTrue(
+            self.command(VRAMTRACE, "check", "trace", "--fail-on", "none").stdout.endswith(
+                "check passed\n"
+            )
+        )
+
+        with (self.folders()[0] / "ring").open("r+b") as ring:
+            ring.seek(4096)
+            ring.write(bytes(4096))
+        self.assertEqual(self.report("trace")["gaps"], ["the trace is damaged"])
+
 
 class TypedBack(JobTest):
     def test_the_hint_can_be_pasted(self):

@@ -67,10 +67,10 @@ symbols::SourceFiles SourceWatch::finish() {
 
 void SourceWatch::keep(const std::string& path) {
   if (bytes_ > kMostWatchedBytes || files_.contains(path)) return;
-  std::optional<symbols::SourceFile> file = symbols::read_source_file(path);
+  std::optional<symbols::SourceFile> file = symbols::read_source_file(path, true);
   if (!file) return;
   // A file server's clock may be ahead of this one.
-  file->age = {std::min(file->modified_ns, unix_now_ns()), unix_now_ns()};
+  file->age = {std::min(file->changed_ns, unix_now_ns()), unix_now_ns()};
   bytes_ += file->bytes;
   files_.emplace(path, std::move(*file));
 }
