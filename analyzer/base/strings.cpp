@@ -51,7 +51,7 @@ std::string path_for_shell(std::string_view path) {
     return std::isalnum(byte) != 0 ||
            contains("_-+.,/:@%", std::string(1, static_cast<char>(byte)));
   };
-  const std::string word = fmt::format("{}{}", path.starts_with('-') ? "./" : "", path);
+  std::string word = fmt::format("{}{}", path.starts_with('-') ? "./" : "", path);
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   // Inside $'...', bash and zsh take escapes for what a terminal cannot show.
   const bool has_escapes = printable(word) != word;
