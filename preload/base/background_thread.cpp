@@ -1,7 +1,6 @@
 #include "preload/base/background_thread.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <csignal>
 #include <cstring>
@@ -24,9 +23,6 @@ void* run(void* argument) {
   const std::unique_ptr<Task> task(static_cast<Task*>(argument));
   this_thread.in_recorder = true;
   pthread_setname_np(pthread_self(), task->name);
-  // When it wakes it then waits for a free processor, and does not take the job's.
-  const sched_param no_priority = {};
-  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
   task->body();
   return nullptr;
 }
