@@ -2,17 +2,16 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
-#include <csignal>
 #include <cstring>
 #include <map>
 #include <thread>
 
 #include "analyzer/analyses/keepers.h"
+#include "analyzer/base/host.h"
 #include "analyzer/base/words.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/output.h"
@@ -34,16 +33,10 @@ size_t answers_in(const trace::Records& records) {
   return std::ranges::count(records.censuses, Census::Reason::kRequest, &Census::reason);
 }
 
-bool is_gone(const Identity& identity) {
-  utsname system = {};
-  return uname(&system) == 0 && identity.host == system.nodename &&
-         kill(static_cast<pid_t>(identity.pid), 0) != 0 && errno == ESRCH;
-}
-
 // Returns why the process cannot be asked, or nothing.
 std::string ask(const Process& process) {
   const trace::Records& records = *process.records;
-  if (records.exit || is_gone(process.identity())) return "it has ended";
+  if (records.exit || is_gone(process.host(), process.identity().pid)) return "it has ended";
   if (records.recording_stopped) return "its recording has stopped";
   if (!records.fact("keepers")) {
     const auto note = std::ranges::find_if(
@@ -97,9 +90,7 @@ KeepersAnswer answer_of(const Job& job, const Process& process, std::string trou
   }
   const Census& census = process.records->censuses.back();
   answer.census = &census;
-  answer.age_ns =
-      less_or_zero(nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(),
-                   process.identity().start_unix_ns + census.time_ns);
+  answer.age_ns = less_or_zero(unix_now_ns(), process.identity().start_unix_ns + census.time_ns);
   answer.keepers = keepers_in(census);
   for (Keeper& keeper : answer.keepers) {
     answer.found_bytes += keeper.bytes;

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
-#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "analyzer/base/host.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/cli/arguments.h"
 #include "analyzer/cli/launch/leftovers.h"
@@ -78,8 +78,8 @@ void finish_trace(RunOptions options, const std::string& directory, const Ending
                   symbols::SourceFiles sources) {
   const int status = ending.status;
   LoadOptions loading{.user_code = options.user_code, .earlier_sources = std::move(sources)};
-  if (utsname system = {}; is_later_task() && uname(&system) == 0) {
-    loading.host = system.nodename;
+  if (is_later_task()) {
+    loading.host = this_host();
     options.no_report |= status == 0 || status > 128;
   }
   Job job = load_with_progress({directory}, loading);
@@ -104,9 +104,7 @@ Variables recorder_variables(const RunOptions& options) {
   variables[settings::kKeepers] = keepers_setting(options);
   // A program that is built with AddressSanitizer refuses to start behind another preloaded
   // library. The recorder's own default says the same, but a program may replace that.
-  const char* sanitizer = std::getenv("ASAN_OPTIONS");
-  variables["ASAN_OPTIONS"] =
-      fmt::format("verify_asan_link_order=0{}{}", sanitizer ? ":" : "", sanitizer ? sanitizer : "");
+  variables["ASAN_OPTIONS"] = with_default("ASAN_OPTIONS", "verify_asan_link_order=0");
   if (options.native) variables[settings::kNative] = "1";
   if (options.cupti) variables[settings::kCupti] = "1";
   if (options.max_size) {

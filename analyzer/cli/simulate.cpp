@@ -51,11 +51,9 @@ Simulation::Simulation(const SimulateOptions& options) {
       std::to_string(time_argument("--kernel-time", options.kernel_time));
   variables_["LD_AUDIT"] = with_library("LD_AUDIT", "vramtrace/simulator/libvramtrace-audit.so");
   // Under LD_AUDIT, the thread-local storage of preloaded libraries comes out of a reserve that is
-  // too small for jemalloc. The user's own setting comes later, and wins.
-  const char* tunables = std::getenv("GLIBC_TUNABLES");
+  // too small for jemalloc.
   variables_["GLIBC_TUNABLES"] =
-      fmt::format("glibc.rtld.optional_static_tls=8192{}{}", tunables != nullptr ? ":" : "",
-                  tunables != nullptr ? tunables : "");
+      with_default("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=8192");
   add_client_variables(variables_);
 
   // Jobs that are given one state directory share the same GPUs.

@@ -7,6 +7,7 @@
 #include <ctime>
 #include <stdexcept>
 
+#include "analyzer/base/host.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/cli/arguments.h"
@@ -26,10 +27,6 @@ using std::chrono::nanoseconds;
 constexpr nanoseconds kLeastInterval = std::chrono::milliseconds(100);
 // The job needs its cores: top rests at least this many times as long as it computed.
 constexpr int kRestFactor = 9;
-
-uint64_t unix_now_ns() {
-  return nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 nanoseconds processor_time() {
   return nanoseconds(std::clock() * (1'000'000'000 / CLOCKS_PER_SEC));

@@ -162,8 +162,7 @@ int fit_command(const FitOptions& options, const Command& command) {
     throw std::runtime_error(error.what());  // Its status is not passed on.
   } catch (const Interruption& interruption) {
     std::fputs("\n", stderr);
-    std::raise(interruption.signal);
-    return 128 + interruption.signal;
+    return end_like({128 + interruption.signal, interruption.signal});
   }
 }
 

@@ -193,6 +193,11 @@ int end_like(const Ending& ending) {
   return ending.status;
 }
 
+std::string with_default(const char* variable, const std::string& setting) {
+  const char* own = std::getenv(variable);
+  return own != nullptr ? setting + ":" + own : setting;
+}
+
 std::string installed_file(const std::string& name) {
   const fs::path root = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
   std::string path = root / "lib" / name;

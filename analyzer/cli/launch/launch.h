@@ -45,6 +45,9 @@ void tell_of_signal(const Ending& ending);
 // 130. Returns the status otherwise, and in a container's first process, which cannot kill itself.
 int end_like(const Ending& ending);
 
+// A variable's list of settings with `setting` first, so that the user's own wins.
+std::string with_default(const char* variable, const std::string& setting);
+
 // The path of a file in the installation's lib folder. Throws std::runtime_error without it.
 std::string installed_file(const std::string& name);
 

@@ -1,25 +1,17 @@
 #include "analyzer/cli/launch/leftovers.h"
 
 #include <fmt/core.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 
+#include "analyzer/base/host.h"
 #include "proto/ring.h"
 
 namespace vramtrace {
 
 namespace {
-
-bool is_gone(const Process& process) {
-  utsname system = {};
-  if (uname(&system) != 0 || process.host() != system.nodename) return false;
-  std::string stat;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process.identity().pid)), stat, '\0');
-  return stat.empty() || stat.substr(stat.rfind(')') + 1).starts_with(" Z");
-}
 
 void shrink_ring(const std::filesystem::path& path) {
   namespace fs = std::filesystem;
@@ -41,7 +33,8 @@ void shrink_ring(const std::filesystem::path& path) {
 trace::JobStatus status_of(const Job& job, const Ending& ending) {
   trace::JobStatus status{ending.status, ending.signal};
   for (const auto& process : job.processes)
-    status.folders[process->folder.filename()] = process->records->exit || is_gone(*process);
+    status.folders[process->folder.filename()] =
+        process->records->exit || is_gone(process->host(), process->identity().pid);
   return status;
 }
 

@@ -1,12 +1,11 @@
 #include "analyzer/cli/launch/source_watch.h"
 
-#include <sys/utsname.h>
-
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <set>
 
+#include "analyzer/base/host.h"
 #include "analyzer/frameworks/ownership.h"
 #include "analyzer/trace/reader.h"
 #include "proto/format.h"
@@ -16,10 +15,6 @@ namespace vramtrace {
 namespace {
 
 constexpr size_t kMostWatchedBytes = size_t{16} << 20;
-
-uint64_t unix_now_ns() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 }  // namespace
 
@@ -83,11 +78,9 @@ void SourceWatch::confirm_files() {
 }
 
 void SourceWatch::keep_files_named_in(const std::string& trace) {
-  utsname system = {};
-  uname(&system);
+  const std::string prefix = this_host() + "-";
   for (const auto& folder : std::filesystem::directory_iterator(trace)) {
-    if (!folder.path().filename().string().starts_with(std::string(system.nodename) + "-"))
-      continue;
+    if (!folder.path().filename().string().starts_with(prefix)) continue;
     std::error_code error;
     const uintmax_t bytes = std::filesystem::file_size(folder.path() / format::kRecordsFile, error);
     if (error || std::exchange(records_bytes_[folder.path()], bytes) == bytes) continue;
