@@ -42,6 +42,7 @@ endif()
 add_subdirectory(proto)
 add_subdirectory(preload)
 add_subdirectory(analyzer)
+add_subdirectory(python)
 include(cmake/Install.cmake)
 
 if(VRAMTRACE_TESTS)

@@ -7,6 +7,7 @@ set(VRAMTRACE_LICENSES "" CACHE PATH "A folder with the licences of those librar
 install(TARGETS vramtrace DESTINATION bin)
 install(TARGETS recorder DESTINATION lib)
 install(PROGRAMS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/vramtrace/libunwind.so.8 DESTINATION lib/vramtrace)
+install(FILES include/vramtrace.h DESTINATION include)
 install(FILES LICENSE NOTICE DESTINATION share/doc/vramtrace)
 if(VRAMTRACE_LICENSES)
   install(DIRECTORY ${VRAMTRACE_LICENSES}/ DESTINATION share/doc/vramtrace/licenses)

@@ -65,6 +65,7 @@ enum class Mark : uint8_t {
   kModelCall = 2,
   kStep = 3,   // The job says that it has done a step.
   kScope = 4,  // The job enters a part of its work, whose name is the string `amount`.
+  // It leaves the latest with the name `amount`. With none, the thread's latest, or else any.
   kScopeEnd = 5,
   // The kModelCall before this came from a method, such as encode(), of the model at `address`.
   kModelUse = 6,
@@ -93,9 +94,9 @@ enum class Handle : uint8_t { kStream = 0, kEvent = 1, kModule = 2, kGraph = 3 }
 
 enum class Memory : uint8_t {
   kTensor = 0,  // A PyTorch tensor. It lies inside kCache.
-  kCache = 1,   // Taken from the GPU by PyTorch's allocator or by a stream-ordered pool.
+  kCache = 1,   // Taken from the GPU by PyTorch's allocator or by a pool, CUDA's or the job's.
   kDirect = 2,  // Taken from the GPU by anybody else.
-  kPooled = 3,  // Direct memory from a stream-ordered pool. It lies inside kCache.
+  kPooled = 3,  // Direct memory from such a pool. It lies inside kCache.
   kPinned = 4,  // Host memory: an account of its own, whatever the device.
 };
 
@@ -145,6 +146,10 @@ struct Event {
 
 // The `api` of the stack of a kProcessBytes sample that follows a module load seen by CUPTI.
 inline constexpr const char* kModuleLoadApi = "module load";
+
+// The `api` of the stack of a block that the job's own pool reports, and the Fact that it has one.
+inline constexpr const char* kJobPoolApi = "vramtrace_pool_alloc";
+inline constexpr const char* kJobPoolFact = "job_pool";
 
 // A process with this note may have more than its GPUs do.
 inline constexpr const char* kManagedMemoryNote =

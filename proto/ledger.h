@@ -94,9 +94,6 @@ class Ledger {
   void adopt(const Event& event);
   void join_layer(BlockEntry& block, uint32_t layer, uint16_t device);
   void leave_layer(const BlockEntry& block);
-  ledger::Request request_of(const Event& event) const {
-    return {event.stack, event.flags, event.shape, event.layer, state_.awaits_backward};
-  }
   void release(BlockEntry* block, const Event& free);
   void end_release();
   void add_losses();

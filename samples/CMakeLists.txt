@@ -43,7 +43,7 @@ add_custom_target(samples)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cuda/*.cu)
 foreach(source ${sources})
   cmake_path(GET source STEM name)
-  add_custom_command(OUTPUT ${name}.o DEPENDS ${source} cuda/sample.h
+  add_custom_command(OUTPUT ${name}.o DEPENDS ${source} cuda/sample.h ../include/vramtrace.h
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${VRAMTRACE_NVCC} -g -std=c++17 -Xcompiler=-fPIE
             -I${PROJECT_SOURCE_DIR} -c ${source} -o ${name}.o
     COMMENT "Building CUDA sample ${name}")

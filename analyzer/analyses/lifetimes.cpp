@@ -141,6 +141,8 @@ bool went_by_themselves(const Process& process, const Survivors& survivors) {
       process.stacks.calls(freeing_stack, Call::kNotebookCleanUp)) {
     return true;
   }
+  // They were never given back, and went with their whole pool.
+  if (survivors.blame->api == kJobPoolApi && freeing_stack == 0) return true;
   // Python frees a function's locals at the line that called it, after popping its frame.
   const trace::Records& records = *process.records;
   const uint32_t releaser = releasing_frame(process, freeing_stack);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <set>
 
 namespace vramtrace {
@@ -14,7 +13,7 @@ class Playback : public trace::Observer {
   Playback(const PlaybackRange& range, const Process& process, Listener& listener)
       : range_(range),
         listener_(listener),
-        offset_ns_(range.job.time_of(process, 0)),
+        offset_ns_(range.offset_ns),
         last_event_(process.state().events) {}
 
   void restore(const Ledger& before, const Ledger& restored) override {
@@ -90,7 +89,7 @@ class Playback : public trace::Observer {
 
   void resume(uint64_t time_ns, uint64_t dropped, const Ledger& ledger) {
     behind_ = false;
-    owners_.clear();
+    owners_ = {};
     asleep_.clear();
     std::vector<Event> held;
     for (const ledger::Block& block : ledger.live_blocks()) {
@@ -99,7 +98,7 @@ class Playback : public trace::Observer {
         asleep_.insert(BlockKey(event));
       } else {
         held.push_back(event);
-        owners_[BlockKey(event)] = event.stack;
+        owner_of(event);
       }
     }
     std::ranges::sort(held, {},
@@ -108,19 +107,27 @@ class Playback : public trace::Observer {
   }
 
   uint32_t owner_of(const Event& event) {
-    if (event.op == Op::kAlloc && owners_.size() < ledger::kMaxBlocks) {
-      owners_[BlockKey(event)] = event.stack;
-    }
-    if (event.op != Op::kFree) return event.stack;
-    const auto block = owners_.extract(BlockKey(event));
-    return block ? block.mapped() : 0;
+    if (event.op > Op::kFree) return event.stack;
+    const uint32_t group = (ledger_device_of(event) + 1U) << 8 | event.detail;
+    BlockOwner* known = owners_.find(event.address, group);
+    const uint32_t owner = known != nullptr ? known->stack : 0;
+    if (known != nullptr) owners_.erase(known);
+    if (event.op == Op::kFree) return owner;
+    if (owners_.size() < ledger::kMaxBlocks) owners_.insert({event.address, group, event.stack});
+    return event.stack;
   }
+
+  struct BlockOwner {
+    uint64_t key = 0;
+    uint32_t group = 0;
+    uint32_t stack = 0;
+  };
 
   const PlaybackRange& range_;
   Listener& listener_;
   uint64_t offset_ns_;
   uint64_t last_event_;
-  std::map<BlockKey, uint32_t> owners_;
+  ledger::FlatMap<BlockOwner> owners_;
   std::set<BlockKey> asleep_;
   bool behind_ = false;  // The ledger has had events that the listener has not.
   bool over_ = false;
@@ -131,6 +138,13 @@ class Playback : public trace::Observer {
 void play_back(const PlaybackRange& range, const Process& process, Listener& listener) {
   Playback playback(range, process, listener);
   process.replay(playback);
+}
+
+const char* name_of(Op op) {
+  static constexpr std::array kNames = {
+      "alloc", "free", "fail",       "context_open", "context_close", "select", "use",
+      "wait",  "gap",  "work_count", "sample",       "shutdown",      "mark"};
+  return kNames.at(static_cast<size_t>(op));
 }
 
 const char* kind_of(const Event& event) {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <span>
 
-#include "analyzer/model/job.h"
+#include "analyzer/model/process.h"
 
 namespace vramtrace {
 
@@ -23,15 +23,17 @@ class Listener {
 };
 
 struct PlaybackRange {
-  const Job& job;
+  uint64_t offset_ns = 0;  // Of the process's start, since the job's.
   uint64_t from_ns = 0;
   uint64_t to_ns = UINT64_MAX;
-  const std::function<void(uint64_t)>& on_events_read;
+  std::function<void(uint64_t)> on_events_read = [](uint64_t /*more*/) {};
 };
 
 // Stops where the model did, so a job that is still running gives no stack that the model lacks.
 void play_back(const PlaybackRange& range, const Process& process, Listener& listener);
 
+// "alloc", "free" and so on, for each event that a listener hears.
+const char* name_of(Op op);
 // "tensor", "kernel", "utilisation" and so on: what `detail` means. Empty where it means nothing.
 const char* kind_of(const Event& event);
 

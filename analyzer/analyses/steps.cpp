@@ -58,11 +58,20 @@ std::optional<Loop> main_loop_of(const Process& process) {
               main->detail != detail_of(Mark::kModelCall)};
 }
 
+uint32_t marked_step_at(const ledger::State& state, uint32_t count) {
+  uint64_t marks = 0;
+  for (const ledger::Calls& calls : state.calls) {
+    if (calls.op == Op::kMark && calls.detail == detail_of(Mark::kStep)) marks += calls.amount;
+  }
+  return less_or_zero(count, less_or_zero(state.now.step, marks)) + 1;
+}
+
 Stage stage_of(const Process& process, const ledger::Request& request,
                const ledger::Moment& moment) {
   if (request.stack == 0) return {};
   const bool has_gradients = (request.flags & kNoGradients) == 0;
-  Stage stage = {.phase = process.stacks.phase(request.stack)};
+  Stage stage = {.phase = process.stacks.phase(request.stack),
+                 .scope = process.records->strings[request.scope]};
   // Between a model's call and backward(), a job computes its loss.
   if (stage.phase == Phase::kNone && request.awaits_backward && has_gradients)
     stage.phase = Phase::kForward;
@@ -71,15 +80,20 @@ Stage stage_of(const Process& process, const ledger::Request& request,
   const bool has_optimizer = std::ranges::any_of(
       process.records->censuses, [](const Census& census) { return !census.optimizers.empty(); });
   const bool will_train = process.state().now.step > 0 || (trains && has_optimizer);
-  const uint64_t step = process.state().job_marks_steps ? moment.step + 1
-                        : moment.step > 0               ? moment.step + (trains ? 1 : 0)
-                        : will_train                    ? std::min(moment.pass, 1U)
-                                                        : moment.pass;
+  const uint64_t step = process.state().job_marks_steps
+                            ? marked_step_at(process.state(), moment.step)
+                        : moment.step > 0 ? moment.step + (trains ? 1 : 0)
+                        : will_train      ? std::min(moment.pass, 1U)
+                                          : moment.pass;
   if (step > 0 && stage.phase != Phase::kLoading) stage.step = step;
   return stage;
 }
 
 std::string format_stage(const Stage& stage) {
+  if (!stage.scope.empty()) {
+    const std::string rest = format_stage({stage.step, stage.phase});
+    return fmt::format("{}{}in scope \"{}\"", rest, rest.empty() ? "" : ", ", stage.scope);
+  }
   const char* phase = name_of(stage.phase);
   if (stage.step)
     return fmt::format("in step {}{}{}", *stage.step, phase != nullptr ? ", " : "",

@@ -46,15 +46,20 @@ struct Loop {
 // unless its count is exact.
 std::optional<Loop> main_loop_of(const Process& process);
 
+// In a job that marks its steps: the one that is under way, from 1, when the ledger's count is
+// `count`. Until the first mark the ledger counted calls of backward(), which are all of step 1.
+uint32_t marked_step_at(const ledger::State& state, uint32_t count);
+
 // Where in its work a process made a request.
 struct Stage {
   std::optional<uint64_t> step;  // From 1.
   Phase phase = Phase::kNone;
+  std::string scope;  // The innermost.
 };
 
 Stage stage_of(const Process& process, const ledger::Request& request,
                const ledger::Moment& moment);
-// "in step 3, forward", "while loading", or nothing.
+// "in step 3, forward", "while loading", "in scope "eval"", or nothing.
 std::string format_stage(const Stage& stage);
 
 // Whether the process got through one step, or without any marks, into a loop.

@@ -1,6 +1,7 @@
 #include "analyzer/blame/blame.h"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "analyzer/base/strings.h"
@@ -93,6 +94,7 @@ std::string plain_api(std::string_view name) {
 }
 
 std::string api_of(const std::string& recorded, SiteSpan sites) {
+  if (recorded == kJobPoolApi) return recorded;
   if (recorded.empty() || is_runtime_call(recorded)) return plain_api(recorded);
   const auto end = past_runtime(sites);
   return plain_api(end != sites.begin() ? end[-1]->function : recorded);
@@ -125,6 +127,14 @@ const Site* line_of_the_job(SiteSpan sites) {
   return python != sites.end() ? *python : user_site(sites, &Site::origin, Owner::kPackage);
 }
 
+// The function that reports a block of the job's pool is the allocator, and serves every caller.
+SiteSpan past_pool(SiteSpan sites) {
+  const auto pool = std::ranges::find_if(sites, &Site::is_of_the_job);
+  const bool has_caller =
+      pool != sites.end() && std::any_of(pool + 1, sites.end(), std::mem_fn(&Site::is_of_the_job));
+  return has_caller ? SiteSpan(pool + 1, sites.end()) : sites;
+}
+
 void add_model_call(SiteSpan sites, Blame& blame) {
   const auto outermost = std::find_if(sites.rbegin(), sites.rend(), is_module_call);
   if (outermost == sites.rend()) return;
@@ -144,14 +154,15 @@ const Blame& Stacks::blame(uint32_t stack) const {
 Blame Stacks::judge(uint32_t id) const {
   const trace::Stack& stack = records_->stacks[id];
   const Sites own = own_sites(stack);
+  const SiteSpan callers = records_->strings[stack.api] == kJobPoolApi ? past_pool(own) : own;
   Blame blame{
       .stack = id,
       .basis = Basis::kOwnLine,
-      .site = user_site(own),
+      .site = user_site(callers),
       .api = api_of(records_->strings[stack.api], own),
       .library = library_of(own),
       .purpose = purpose_of(own, stack.backward != 0 || stack.autograd_node != 0, pytorch()),
-      .lines = {line_of_the_job(own), user_site(own, &Site::origin)}};
+      .lines = {line_of_the_job(callers), user_site(callers, &Site::origin)}};
   add_model_call(own, blame);
   if (const uint32_t lender = stack.backward != 0 ? stack.backward : stack.thread_origin;
       blame.lines.first == nullptr) {

@@ -83,7 +83,8 @@ int check_command(const CheckOptions& options) {
   const Thresholds thresholds = thresholds_argument(options.fail_on);
   const uint64_t limit =
       options.max_peak ? size_argument("--max-peak", *options.max_peak) : UINT64_MAX;
-  const Job job = load_with_progress(options.traces, {.user_code = options.user_code});
+  const Job job =
+      load_with_progress(options.traces, {.user_code = options.user_code, .complete = add_scopes});
   const Report report = judge_job(job, options.judging);
 
   std::vector<std::string> reasons;

@@ -17,6 +17,7 @@ struct ExportOptions {
   std::optional<std::string> to;
   std::vector<std::string> user_code;
   bool redact = false;
+  bool no_events = false;
 };
 
 int export_command(const ExportOptions& options);

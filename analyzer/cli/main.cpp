@@ -225,7 +225,7 @@ void add_report(Program& program) {
                    : "";
       });
   app->add_option("--at", options->at, "The moment to account for (peak)")
-      ->type_name("peak|end|oom|TIME");
+      ->type_name("peak|end|oom|TIME|SCOPE");
   app->add_option("--by", options->by, "The rows of an account (line)")->type_name("line|module");
   app->add_option("--top", options->top, "How many rows to show (5)")->type_name("N");
   add_redact(app, options->redact);
@@ -236,12 +236,16 @@ void add_top(Program& program) {
   const auto [app, options] = program.add<TopOptions>(
       "top", "Watch a running job's GPUs, processes, largest lines and findings",
       "  vramtrace top trace\n"
-      "  vramtrace top trace --once",
+      "  vramtrace top trace --once\n"
+      "  vramtrace top trace --prometheus /var/lib/node_exporter/job.prom",
       top_command);
   app->add_option("TRACE", options->traces, "Trace directories; several are merged")->required();
   app->add_option("--interval", options->interval, "The least time between screens (1s)")
       ->type_name("TIME");
   app->add_flag("--once", options->once, "Print once, as without a terminal");
+  app->add_option("--prometheus", options->prometheus,
+                  "Keep this file of metrics up to date, in place of the screen")
+      ->type_name("FILE");
   add_user_code(app, options->user_code);
 }
 
@@ -264,19 +268,22 @@ void add_export(Program& program) {
       "  vramtrace export trace --format perfetto -o job.pftrace\n"
       "  vramtrace export trace --format pprof -o job.pb.gz\n"
       "  vramtrace export trace --format pytorch --rank 0 --from 60 --to 70 -o job.pickle\n"
-      "  vramtrace export trace --format csv -o job.csv.gz",
+      "  vramtrace export trace --format csv -o job.csv.gz\n"
+      "  vramtrace export jobs/* --format parquet --no-events -o tables",
       export_command);
   app->add_option("TRACE", options->traces, "Trace directories; several are merged")->required();
-  app->add_option("--format", options->format, "perfetto, pprof, pytorch or csv")
+  app->add_option("--format", options->format, "perfetto, pprof, pytorch, csv or parquet")
       ->type_name("NAME")
       ->required();
-  app->add_option("-o,--output", options->output, "Gzipped if it ends in .gz; - is standard output")
+  app->add_option("-o,--output", options->output,
+                  "Gzipped if it ends in .gz; - is standard output; a folder for parquet")
       ->type_name("FILE")
       ->required();
   app->add_option("--rank", options->rank, "Only this rank")->type_name("N");
   app->add_option("--pid", options->pid, "Only this process")->type_name("N");
   app->add_option("--from", options->from, "Start this long into the job")->type_name("TIME");
   app->add_option("--to", options->to, "Stop this long into the job")->type_name("TIME");
+  app->add_flag("--no-events", options->no_events, "For parquet: leave the table of events empty");
   add_redact(app, options->redact);
   add_user_code(app, options->user_code);
 }

@@ -82,6 +82,7 @@ void finish_trace(RunOptions options, const std::string& directory, const Ending
     loading.host = this_host();
     options.no_report |= status == 0 || status > 128;
   }
+  if (!options.no_report) loading.complete = add_scopes;
   Job job = load_with_progress({directory}, loading);
   job.statuses.push_back(status_of(job, ending));
   if (!job.processes.empty()) trace::write_job_status(directory, job.statuses.back());

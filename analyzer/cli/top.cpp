@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ctime>
 #include <stdexcept>
+#include <thread>
 
 #include "analyzer/base/host.h"
 #include "analyzer/base/strings.h"
@@ -14,6 +15,8 @@
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/cli/screen.h"
+#include "analyzer/reports/export/output_file.h"
+#include "analyzer/reports/metrics.h"
 #include "analyzer/reports/terminal/layout.h"
 #include "analyzer/reports/terminal/top.h"
 #include "analyzer/trace/directory.h"
@@ -46,36 +49,79 @@ std::string top_frame(const std::function<std::string(const Terminal&)>& render,
          footer.take();
 }
 
-void watch(const TopOptions& options, const LoadOptions& loading, nanoseconds interval) {
-  // A wrong path is refused here. Later trouble may pass, as when a process is just starting.
-  trace::list_traces(options.traces);
-  Screen screen;
-  screen.draw("vramtrace: reading the trace");
-  for (Job job;;) {
+// Reads the trace again and again. Trouble may pass, as when a process is just starting.
+class Watcher {
+ public:
+  Watcher(const TopOptions& options, const LoadOptions& loading, nanoseconds interval)
+      : traces_(options.traces), loading_(loading), interval_(interval) {
+    trace::list_traces(traces_);  // A wrong path is refused here.
+  }
+
+  // Returns how long to rest before the next.
+  nanoseconds read() {
     const nanoseconds time_before = processor_time();
-    const uint64_t now_ns = unix_now_ns();
-    std::optional<Report> report;
-    std::string trouble;
+    now_ns = unix_now_ns();
+    report.reset();
     try {
-      job.processes.clear();
-      job = load_job(options.traces, loading, std::move(job.code));
-      report.emplace(Report{job, find_all(job)});
+      job_.processes.clear();
+      job_ = load_job(traces_, loading_, std::move(job_.code));
+      report.emplace(Report{job_, find_all(job_)});
     } catch (const std::runtime_error& error) {
       trouble = printable(error.what());
     }
-    const auto render = [&](const Terminal& terminal) {
-      if (report) return render_top(*report, terminal, now_ns);
-      Page page(terminal);
-      page.line("vramtrace: {}", trouble);
-      return page.take();
-    };
-    const nanoseconds rest = std::max(interval, kRestFactor * (processor_time() - time_before));
+    return std::max(interval_, kRestFactor * (processor_time() - time_before));
+  }
+
+  uint64_t now_ns = 0;
+  std::optional<Report> report;
+  std::string trouble;  // When there is no report.
+
+ private:
+  const std::vector<std::string>& traces_;
+  const LoadOptions& loading_;
+  nanoseconds interval_;
+  Job job_;
+};
+
+void show_screen(Watcher& watcher) {
+  Screen screen;
+  screen.draw("vramtrace: reading the trace");
+  const auto render = [&](const Terminal& terminal) {
+    if (watcher.report) return render_top(*watcher.report, terminal, watcher.now_ns);
+    Page page(terminal);
+    page.line("vramtrace: {}", watcher.trouble);
+    return page.take();
+  };
+  for (;;) {
+    const nanoseconds rest = watcher.read();
     const auto next = std::chrono::steady_clock::now() + rest;
     for (auto input = Screen::Input::kRedraw; input != Screen::Input::kNone;
          input = screen.wait_until(next)) {
       if (input == Screen::Input::kQuit) return;
       screen.draw(top_frame(render, rest));
     }
+  }
+}
+
+// After trouble the file stays as it was, and its timestamp shows that.
+void keep_metrics(Watcher& watcher, const std::string& path, bool once) {
+  bool has_written = false;
+  for (std::string told;;) {
+    const nanoseconds rest = watcher.read();
+    try {
+      if (!watcher.report) throw std::runtime_error(watcher.trouble);
+      const std::string text = render_metrics(*watcher.report, watcher.now_ns);
+      OutputFile file(path, false);
+      file.write(text);
+      file.finish();
+      has_written = true;
+      told.clear();
+    } catch (const std::runtime_error& error) {
+      if (once || (watcher.report && !has_written)) throw;
+      if (told != error.what()) print_error(told = error.what());
+    }
+    if (once) return;
+    std::this_thread::sleep_for(rest);
   }
 }
 
@@ -89,8 +135,10 @@ int top_command(const TopOptions& options) {
   }
   const LoadOptions loading{.user_code = options.user_code, .newest_only = true};
   Terminal terminal = terminal_of(STDOUT_FILENO);
-  if (terminal.interactive && !options.once) {
-    watch(options, loading, interval);
+  if (options.prometheus || (terminal.interactive && !options.once)) {
+    Watcher watcher(options, loading, interval);
+    options.prometheus ? keep_metrics(watcher, *options.prometheus, options.once)
+                       : show_screen(watcher);
     return 0;
   }
   const uint64_t now_ns = unix_now_ns();

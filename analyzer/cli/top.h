@@ -1,6 +1,7 @@
 // vramtrace top
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@ struct TopOptions {
   std::vector<std::string> traces;
   std::string interval = "1s";
   bool once = false;
+  std::optional<std::string> prometheus;
   std::vector<std::string> user_code;
 };
 

@@ -49,6 +49,7 @@ struct Finding {
   std::optional<Keeper> keeper;
   Sites stack;
   Sites imports;
+  std::string scope;        // The innermost, for a context or a failure.
   std::string site_remark;  // Follows the site, in brackets.
   Sites other_sites;
   std::string other_sites_label = "Also";

@@ -45,8 +45,9 @@ bool takes_larger_blocks(const StackTotals& totals) {
   return taken(full.last(full.size() / 2)) > taken(full.first(full.size() / 2));
 }
 
-const char* fix_for_pile(const Blame& blame, bool graphs, bool outgrown) {
+const char* fix_for_pile(const Process& process, const Blame& blame, bool graphs, bool outgrown) {
   if (!blame.is_by_pytorch()) {
+    if (process.has_own_pool()) return "make the pool reuse its free blocks before it grows";
     return "use one pool and one stream for these requests, or trim the pool (cudaMemPoolTrimTo)";
   }
   if (graphs) {
@@ -115,7 +116,7 @@ std::optional<Finding> find_pile(const Process& process, uint16_t ordinal,
       "The cache grew to {}, and at most {} of it was in use. This line took {} new blocks{}.",
       format_size(cache), format_size(used), lead.allocated.blocks,
       outgrown ? " as its requests got larger" : " instead of reusing its old ones");
-  finding.fix = fix_for_pile(finding.blame, graphs, outgrown);
+  finding.fix = fix_for_pile(process, finding.blame, graphs, outgrown);
   return finding;
 }
 
@@ -150,8 +151,10 @@ std::optional<Finding> find_leftover(const Process& process, uint16_t ordinal,
       "other processes cannot have the rest.",
       format_size(late.most_used));
   finding.fix = is_pytorch ? "call torch.cuda.empty_cache() once, after the phase that needed it"
-                           : "call cudaMemPoolTrimTo after the phase that needed it, or lower the "
-                             "pool's cudaMemPoolAttrReleaseThreshold";
+                : process.has_own_pool()
+                    ? "make the pool smaller, or give its free part back to CUDA"
+                    : "call cudaMemPoolTrimTo after the phase that needed it, or lower the "
+                      "pool's cudaMemPoolAttrReleaseThreshold";
   return finding;
 }
 

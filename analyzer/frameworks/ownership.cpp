@@ -87,6 +87,10 @@ Owner owner_of_python(std::string_view file, std::string_view source, bool from_
   }
   if (is_inductors_file(file) || contains_any(file, {"/torchinductor_", "/torch_compile_cache/"}))
     return Owner::kPyTorch;
+  // Our own package, wherever it lies.
+  const std::string_view folder = file.substr(0, file.size() - file_name(file).size());
+  if (folder.ends_with("/python/vramtrace/") || folder.ends_with("-packages/vramtrace/"))
+    return Owner::kSystem;
   if (const auto inside = within_packages(file)) {
     return starts_with_any(*inside, {"torch/", "functorch/"}) ? Owner::kPyTorch : Owner::kPackage;
   }

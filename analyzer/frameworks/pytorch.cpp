@@ -83,6 +83,10 @@ bool is_surely_workspace(uint64_t bytes) {
          bytes == kHopperWorkspace + kLtWorkspace;
 }
 
+bool is_handle_library(std::string_view library) {
+  return is_any(library, {"cuBLAS", "cuDNN", "cuSOLVER", "cuSPARSE"});
+}
+
 uint64_t device_bytes_for(uint64_t request, bool is_tensor) {
   constexpr uint64_t kPage = 2 * kMebibyte;
   if (is_tensor && request > kMebibyte && request < 10 * kMebibyte) return 20 * kMebibyte;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "analyzer/symbols/site.h"
@@ -36,6 +37,9 @@ class PyTorch {
 // Whether one tensor, or the two that cuBLAS and cuBLASLt get, have a size that no other is likely
 // to.
 bool is_surely_workspace(uint64_t bytes);
+
+// Whether PyTorch makes a handle of that library at its first use, and never destroys it.
+bool is_handle_library(std::string_view library);
 
 // What the GPU must have free for a request. CUDA takes memory in pages of 2 MiB, and PyTorch's
 // allocator asks for more than a tensor of middle size needs.

@@ -22,6 +22,24 @@ Account account_of(const ledger::Balance& balance, const std::vector<ledger::Hol
           .cache_lines = group_by_line(caches, state, stacks)};
 }
 
+Account account_by(const auto& amount_of, const ledger::Balance& balance,
+                   const ledger::State& state, uint16_t device, const Stacks& stacks) {
+  std::vector<ledger::Holding> holdings;
+  for (uint32_t index = 0; index < state.stacks.size(); ++index) {
+    if (state.stacks[index].device != device) continue;
+    const ledger::Amount amount = amount_of(state.stacks[index]);
+    if (amount.blocks > 0) holdings.push_back({index, amount});
+  }
+  Account account = account_of(balance, holdings, state, stacks);
+  account.time_ns = state.shutdown_ns.value_or(state.now.time_ns);
+  for (const ledger::LayerTotals& totals : state.layers) {
+    if (totals.device != device) continue;
+    const ledger::Amount amount = amount_of(totals);
+    if (amount.blocks > 0) account.layers.push_back({totals.layer, amount});
+  }
+  return account;
+}
+
 }  // namespace
 
 std::vector<AccountLine> group_by_line(std::span<const ledger::Holding> holdings,
@@ -75,34 +93,24 @@ HighestTotal highest_total(const Ledger& ledger, uint16_t device) {
 
 Account make_account(const Ledger& ledger, uint16_t device, When when, const Stacks& stacks) {
   const ledger::State& state = ledger.state();
+  if (when == When::kNow) return make_account(state, device, stacks);
   const bool at_peak = when == When::kPeak;
-  const bool at_end = when == When::kEnd;
-  const auto amount_of = [&](const auto& totals) {
-    if (totals.device != device) return ledger::Amount();
-    return at_peak ? ledger.at_peak(totals) : at_end ? ledger.at_end(totals) : totals.live;
-  };
-  std::vector<ledger::Holding> holdings;
-  for (uint32_t index = 0; index < state.stacks.size(); ++index) {
-    const ledger::Amount amount = amount_of(state.stacks[index]);
-    if (amount.blocks > 0) holdings.push_back({index, amount});
-  }
   const ledger::Device& seen = state.devices[device];
-  Account account = account_of(at_peak  ? seen.peak
-                               : at_end ? ledger.end_balance(device)
-                                        : seen.now,
-                               holdings, state, stacks);
+  Account account = account_by(
+      [&](const auto& totals) { return at_peak ? ledger.at_peak(totals) : ledger.at_end(totals); },
+      at_peak ? seen.peak : ledger.end_balance(device), state, device, stacks);
   account.when = when;
-  account.time_ns =
-      at_peak ? seen.peak_moment.time_ns : state.shutdown_ns.value_or(state.now.time_ns);
-  for (const ledger::LayerTotals& totals : state.layers) {
-    const ledger::Amount amount = amount_of(totals);
-    if (amount.blocks > 0) account.layers.push_back({totals.layer, amount});
-  }
   if (at_peak) {
+    account.time_ns = seen.peak_moment.time_ns;
     account.request = seen.peak_request;
     account.moment = seen.peak_moment;
   }
   return account;
+}
+
+Account make_account(const ledger::State& state, uint16_t device, const Stacks& stacks) {
+  return account_by([](const auto& totals) { return totals.live; }, state.devices[device].now,
+                    state, device, stacks);
 }
 
 Account make_account(const ledger::State& state, const ledger::Failures& failures,

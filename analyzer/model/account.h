@@ -73,6 +73,7 @@ inline uint16_t ledger_device_of(const Event& event) {
 
 // `device` may be ledger::kHost, whose pinned memory is then `direct_bytes`.
 Account make_account(const Ledger& ledger, uint16_t device, When when, const Stacks& stacks);
+Account make_account(const ledger::State& state, uint16_t device, const Stacks& stacks);  // Now.
 Account make_account(const ledger::State& state, const ledger::Failures& failures,
                      const Stacks& stacks);
 

@@ -10,6 +10,7 @@
 #include "analyzer/blame/blame.h"
 #include "analyzer/model/account.h"
 #include "analyzer/model/activity.h"
+#include "analyzer/model/scope.h"
 #include "analyzer/trace/reader.h"
 
 namespace vramtrace {
@@ -35,7 +36,7 @@ struct GpuUse {
   HighestTotal highest;  // What reports call the peak.
   Account peak;          // At the most live bytes.
   Account end;
-  std::optional<Account> at;  // At the time or the failure that --at names.
+  std::optional<Account> at;  // At the moment that --at names.
 };
 
 // An empty one when its record was lost.
@@ -73,6 +74,7 @@ class Process {
   uint64_t duration_ns() const;
   bool has_exited_before(uint64_t unix_ns) const;  // False when no exit was recorded.
   bool uses_pytorch() const;
+  bool has_own_pool() const { return records->fact(kJobPoolFact).has_value(); }
   // "rank 1", "rank 1 after restart 2", or "pid 4242" without a rank.
   std::string label() const;
   // The number of ranks, by the launcher that gave this one.
@@ -103,6 +105,7 @@ class Process {
   Account pinned_peak;       // Pinned host memory, as `direct_bytes`.
   Account pinned_end;
   std::vector<Activity> activities;
+  std::vector<Scope> scopes;  // Only after add_scopes. In the order of their first entries.
 };
 
 // Whether advice for the site should speak of PyTorch's calls, and not CUDA's.

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "analyzer/analyses/scopes.h"
 #include "analyzer/findings/grouping.h"
 #include "analyzer/model/job.h"
 #include "analyzer/reports/terminal/terminal.h"
@@ -10,8 +11,8 @@
 namespace vramtrace {
 
 struct Report {
-  // Which account is shown. For the last two it is GpuUse::at.
-  enum class Moment { kPeak, kEnd, kTime, kFailure };
+  // Which account is shown. For the last three it is GpuUse::at.
+  enum class Moment { kPeak, kEnd, kTime, kFailure, kScope };
 
   // Null when the events at that time were lost, or the GPU did not run out.
   const Account* account_of(const GpuUse& use) const {
@@ -27,6 +28,8 @@ struct Report {
   size_t suppressed = 0;  // Findings that are left out.
   bool is_by_module = false;
   std::optional<size_t> rows;  // Of an account, in the text.
+  std::string scope;           // For kScope.
+  ScopeKeepers scope_keepers;
 };
 
 std::string render_text(const Report& report, const Terminal& terminal = {});

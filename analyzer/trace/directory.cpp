@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 #include <fstream>
+#include <map>
 #include <set>
 #include <stdexcept>
 
@@ -183,6 +184,32 @@ Contents list_traces(const std::vector<std::string>& paths) {
   }
   if (contents.unread.empty()) add_missing_folders(contents);
   return contents;
+}
+
+std::vector<std::vector<std::string>> group_by_run(const std::vector<std::string>& paths) {
+  std::map<std::string, std::vector<std::string>> runs;
+  for (const std::string& path : paths) {
+    try {
+      std::set<fs::path> traces;
+      const std::vector<fs::path> folders = list_traces({path}).process_folders;
+      for (const fs::path& folder : folders) {
+        const fs::path trace = folder == path ? folder : folder.parent_path();
+        if (!traces.insert(trace).second) continue;
+        std::error_code ignored;
+        std::string id;
+        if (fs::is_regular_file(trace / format::kRunIdFile, ignored))
+          std::getline(std::ifstream(trace / format::kRunIdFile), id);
+        runs[id.empty() ? '/' + folder.parent_path().string() : id].push_back(trace);
+      }
+      if (folders.empty()) runs['/' + path] = {path};
+    } catch (const std::runtime_error&) {
+      runs['/' + path] = {path};
+    }
+  }
+  std::vector<std::vector<std::string>> groups;
+  groups.reserve(runs.size());
+  for (auto& [id, traces] : runs) groups.push_back(std::move(traces));
+  return groups;
 }
 
 }  // namespace vramtrace::trace

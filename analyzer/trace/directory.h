@@ -26,4 +26,8 @@ struct Contents {
 // used CUDA has no process folders.
 Contents list_traces(const std::vector<std::string>& paths);
 
+// The traces under the paths, as one list for each run id. A path that cannot be read is a list of
+// its own.
+std::vector<std::vector<std::string>> group_by_run(const std::vector<std::string>& paths);
+
 }  // namespace vramtrace::trace

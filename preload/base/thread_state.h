@@ -50,6 +50,7 @@ struct ThreadState {
   bool serves_model = false;  // It was started inside a model's call, as DataParallel's are.
   bool driver_saw_memory_call = false;  // During the current runtime call.
   bool ran_out = false;                 // PyTorch is about to raise its out-of-memory error.
+  bool grows_pool = false;  // What it takes from CUDA now is for a pool of the job's own.
   uint8_t fork_gate_depth = 0;
   bool in_autocast = false;  // Autocast is converting a tensor.
   uint16_t model_flags = 0;  // Of the last `model_call`.

@@ -83,6 +83,11 @@ class Schedule {
     if (compiled_lines_.ask(file, line)) queue_call();
   }
 
+  void ask_for_search() {
+    is_search_due_ = true;
+    queue_call();
+  }
+
   void note_failure() { has_unsearched_failure_ = true; }
 
   void in_pending_call() {
@@ -90,6 +95,7 @@ class Schedule {
     if (!is_usable()) return;
     if (!std::exchange(has_exit_handler_, true)) add_exit_handler();
     compiled_lines_.write(python_);
+    if (is_search_due_.exchange(false)) search(Reason::kRequest);
     if (!is_large_ && look(false)) search(Reason::kGrowth);
   }
 
@@ -242,6 +248,7 @@ class Schedule {
   std::atomic<int> late_looks_ = 0;
   std::atomic<bool> is_large_ = false;
   std::atomic<bool> is_call_queued_ = false;
+  std::atomic<bool> is_search_due_ = false;
   std::atomic<bool> has_unsearched_failure_ = false;
   std::atomic<bool> is_closed_ = false;
   std::atomic<bool> wants_gil_ = false;
@@ -249,6 +256,8 @@ class Schedule {
 };
 
 constinit std::atomic<Schedule*> schedule = nullptr;
+// One more than each ceiling, so 0 is none.
+constinit std::array<std::atomic<uint64_t>, format::kMaxDevices> past_ceilings = {};
 
 void Schedule::queue_call() {
   const auto call = [](void* self) {
@@ -300,7 +309,12 @@ bool has_grown(std::atomic<uint64_t>& next, uint64_t value) {
 
 }  // namespace
 
-void note_tensor(uint64_t live_bytes) {
+void search_above(const Ceilings& ceilings) {
+  for (size_t device = 0; device < ceilings.size(); ++device)
+    past_ceilings[device] = ceilings[device] + 1;
+}
+
+void note_tensor(int device, uint64_t live_bytes) {
   // After this many, the recorder's thread has had time to look. Threads may lose a count.
   constexpr uint64_t kYoungJob = 1 << 18;
   static constinit std::atomic<uint64_t> tensors = 0;
@@ -313,6 +327,9 @@ void note_tensor(uint64_t live_bytes) {
   const uint64_t count = tensors.load(std::memory_order_relaxed);
   if (count < kYoungJob) tensors.store(count + 1, std::memory_order_relaxed);
   if (has_grown(next_tensors, count) || has_grown(next_bytes, live_bytes)) current->ask_for_look();
+  std::atomic<uint64_t>& past = past_ceilings[device];
+  if (past.load(std::memory_order_relaxed) != 0 && has_grown(past, live_bytes))
+    current->ask_for_search();
 }
 
 uint16_t read_model(const void* model) {

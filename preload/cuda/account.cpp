@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "preload/cuda/job_pools.h"
 #include "preload/writer/trace.h"
 #include "proto/format.h"
 
@@ -34,18 +35,21 @@ void count(const Extent& extent, int64_t sign) {
 // PyTorch can stop caching at any time, and its cache takes whole mebibytes only.
 Extent device_extent(uint64_t address, uint64_t bytes, int device, Owner owner) {
   if (owner == Owner::kJob) return {address, bytes, device, Memory::kDirect};
+  if (owner == Owner::kJobPool) return {address, bytes, device, Memory::kCache, false, false, true};
   const bool is_tensor = owner == Owner::kTorchTensor || bytes % (uint64_t{1} << 20) != 0;
   return {address, bytes, device, Memory::kCache, is_tensor};
 }
 
-void write_alloc(const AccountLock& /*lock*/, const Extent& extent, const Call& call) {
+void write_alloc(const AccountLock& lock, const Extent& extent, const Call& call) {
   count(extent, 1);
+  if (extent.is_for_job_pool) grow_job_pool(lock, extent);
   write(Op::kAlloc, extent.kind, extent, call);
   if (extent.is_also_tensor) write(Op::kAlloc, Memory::kTensor, extent, call);
 }
 
-void write_free(const AccountLock& /*lock*/, const Extent& extent, const Call& call) {
+void write_free(const AccountLock& lock, const Extent& extent, const Call& call) {
   count(extent, -1);
+  if (extent.is_for_job_pool) shrink_job_pool(lock, extent);
   if (extent.is_also_tensor) write(Op::kFree, Memory::kTensor, extent, call);
   write(Op::kFree, extent.kind, extent, call);
 }

@@ -40,6 +40,7 @@ class MemoryCall {
 
 enum class Owner : uint8_t {
   kJob,
+  kJobPool,  // See job_pools.h.
   kTorchCache,
   kTorchTensor,  // PyTorch with caching off: each tensor is a call of its own.
 };
@@ -60,6 +61,7 @@ struct Extent {
   Memory kind = Memory::kDirect;
   bool is_also_tensor = false;
   bool is_managed = false;
+  bool is_for_job_pool = false;
 };
 
 // Memory straight from the GPU, with the kind that its owner gives it.

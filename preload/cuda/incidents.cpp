@@ -50,6 +50,8 @@ void write_failure(int device, Memory kind, uint64_t bytes, const Call& call,
   static constinit std::atomic<uint32_t> count = 0;
   if (!is_device(device)) return;
   ++this_thread.failures;
+  // Only PyTorch says when it gives up, so a pool's failure is the job's.
+  if (call.owner == Owner::kJobPool && kind == Memory::kCache) kind = Memory::kDirect;
   const bool has_record = kind != Memory::kPinned && deserves_details(call.stack) &&
                           count < format::kMaxId / format::kMaxDevices;
   const uint32_t id = has_record ? ++count * format::kMaxDevices + device : 0;

@@ -8,6 +8,7 @@
 #include "preload/cuda/cupti.h"
 #include "preload/cuda/facts.h"
 #include "preload/cuda/sampler.h"
+#include "preload/cuda/scopes.h"
 #include "preload/cuda/work.h"
 #include "preload/stacks/capture.h"
 #include "preload/stacks/native_stack.h"
@@ -58,6 +59,7 @@ void begin_tracking() {
   write_library_facts();
   init_stack = stack_of_first_use();
   trace::write_record(record::encode(record::Init{now(), init_stack}));
+  write_early_scopes();
   tracking_began = true;
   start_sampler();
   if (config().cupti) subscribe_to_cupti();

@@ -95,7 +95,7 @@ int device_of(CUdeviceptr address, int otherwise) {
 Memory kind_of_block(Backing backing, Owner owner) {
   if (backing == Backing::kHost) return Memory::kPinned;
   if (backing == Backing::kManaged) return Memory::kDirect;
-  return owner == Owner::kJob ? Memory::kPooled : Memory::kTensor;
+  return owner <= Owner::kJobPool ? Memory::kPooled : Memory::kTensor;
 }
 
 Extent extent_in(const Pool& pool, int stream_device, Owner owner) {

@@ -80,7 +80,7 @@ void record_tensor(uint64_t address, int64_t bytes, Device device, uint64_t live
     if (bytes > 0) describe_new_tensor(event, frame);
     if (bytes < 0 && thread.is_collecting()) event.flags = kCollecting;
     trace::write(event);
-    if (bytes > 0) census::note_tensor(live_bytes);
+    if (bytes > 0) census::note_tensor(device.index, live_bytes);
   });
 }
 

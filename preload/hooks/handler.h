@@ -60,9 +60,11 @@ class MemoryHandler : public Handler {
   cuda::Call finished_call(NativeFrames frames = NativeFrames::kAlways) const {
     const uint64_t time = now();
     const Captured captured = cuda::capture_memory_stack(frames);
-    return {captured.id,
-            captured.in_torch_allocator ? frameworks::torch_allocator_role() : cuda::Owner::kJob,
-            time, to_microseconds(time - start_time_), captured.in_torch_allocator};
+    const cuda::Owner owner = captured.in_torch_allocator ? frameworks::torch_allocator_role()
+                              : this_thread.grows_pool    ? cuda::Owner::kJobPool
+                                                          : cuda::Owner::kJob;
+    return {captured.id, owner, time, to_microseconds(time - start_time_),
+            captured.in_torch_allocator};
   }
 
   // Once the call's changes are written, NVML can be read.

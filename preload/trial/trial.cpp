@@ -56,7 +56,7 @@ class Trial {
     progress_.backward_passes = standing.job_marks_steps ? 0 : now.step;
     has_optimizer_ = has_optimizer_ || !mark;
     if (standing.job_marks_steps) {
-      if (mark == Mark::kStep) count_step(standing, now.step);
+      if (mark == Mark::kStep) count_step(standing, ++marked_steps_);
     } else if (!mark) {
       // A GAN's second optimizer steps in the same turn of the loop.
       if (now.step > last_step_.step || (now.step == 0 && now.pass > last_step_.pass))
@@ -147,6 +147,7 @@ class Trial {
   Progress progress_;
   ledger::Moment last_step_;
   uint32_t optimizer_steps_ = 0;
+  uint32_t marked_steps_ = 0;
   uint32_t last_rising_pass_ = 0;
   uint64_t first_pass_ns_ = 0;
   uint64_t live_bytes_ = 0;

@@ -84,6 +84,9 @@ void check(const State& state) {
   require(state.layers.size() <= ledger::kMaxLayers, "the number of layers");
   for (const ledger::LayerTotals& totals : state.layers)
     require(totals.device <= ledger::kHost, "a layer");
+  require(state.open_scopes.size() <= ledger::kMaxOpenScopes, "the number of scopes");
+  for (const ledger::OpenScope& scope : state.open_scopes)
+    require(scope.levels.size() <= ledger::kHost, "a scope");
   require(state.models.size() <= ledger::kMaxModels, "the number of models");
   for (const ledger::Turns* turns : {&state.steps, &state.passes}) {
     require(turns->markers.size() <= ledger::kMaxMarkers &&

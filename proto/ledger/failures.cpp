@@ -158,7 +158,7 @@ void Ledger::fail(const Event& event) {
   failures.last = state_.now;
   failures.thread = event.thread;
   failures.request = event.amount;
-  failures.details = request_of(event);
+  failures.details = state_.request_of(event);
   if (event.address != 0) failures.record = event.address;
   failures.balance = state_.devices[device].now;
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "proto/ledger/history.h"
+#include "proto/ledger/scopes.h"
 #include "proto/ledger/turns.h"
 
 namespace vramtrace {
@@ -113,6 +114,8 @@ void Ledger::apply(const Event& event) {
 void Ledger::add_mark(const Event& mark) {
   if (state_.shutdown_ns) return;
   state_.now.time_ns = std::max(state_.now.time_ns, mark.time_ns - mark.time_ns % 1000);
+  if (mark.mark() == Mark::kScope || mark.mark() == Mark::kScopeEnd)
+    return ledger::add_scope_mark(state_, mark);
   const uint32_t turns = ledger::add_mark(state_, mark);
   if (turns > 0)
     add_call({.amount = turns, .stack = mark.stack, .op = Op::kMark, .detail = mark.detail});
@@ -167,11 +170,12 @@ void Ledger::allocate(const Event& event) {
 }
 
 void Ledger::note_rise(Device& device, const Event& event) {
+  device.most_since_scope_mark = std::max(device.most_since_scope_mark, device.now.live());
   if (device.now.live() > device.peak.live()) {
     device.peak = device.now;
     device.peak_moment = state_.now;
     device.peak_address = event.address;
-    device.peak_request = request_of(event);
+    device.peak_request = state_.request_of(event);
     ++device.peak_number;
   }
   mark_timeline(device);
@@ -229,7 +233,8 @@ void Ledger::release(BlockEntry* block, const Event& free) {
 void Ledger::change_context(const Event& event) {
   Device& device = state_.devices[event.device];
   if (event.op == Op::kContextOpen) {
-    ++device.open_contexts;
+    if (device.open_contexts++ == 0 && device.last_context_close.time_ns == 0)
+      device.first_context_scope = state_.scope();
     device.now.context += event.amount;
     if (device.peak_number == 0) device.peak_moment = state_.now;
     complete_peak(device);

@@ -32,6 +32,7 @@ inline constexpr size_t kMaxPoints = 1024;
 inline constexpr size_t kMaxFailures = 64;
 inline constexpr size_t kMaxModels = 4096;
 inline constexpr size_t kMaxMarkers = 512;
+inline constexpr size_t kMaxOpenScopes = 64;
 inline constexpr size_t kThreadSlots = 256;
 
 // Stands for a field of format 1, which is skipped when it is read.
@@ -186,9 +187,10 @@ struct Request {
   uint16_t shape = 0;
   uint32_t layer = 0;
   bool awaits_backward = false;  // As in State.
+  uint32_t scope = 0;            // The name of the innermost.
 
   static auto fields(auto& s) {
-    return std::tie(s.stack, s.flags, s.shape, s.layer, s.awaits_backward);
+    return std::tie(s.stack, s.flags, s.shape, s.layer, s.awaits_backward, s.scope);
   }
 };
 
@@ -259,6 +261,8 @@ struct Device {
   // The most of `now.unattributed` that was rounding of blocks which were freed since the sample.
   uint64_t freed_rounding = 0;
   Request peak_request;
+  uint64_t most_since_scope_mark = 0;  // Live bytes.
+  uint32_t first_context_scope = 0;
 
   uint64_t calls_of(Work kind) const { return work[detail_of(kind)].calls(); }
 
@@ -266,7 +270,8 @@ struct Device {
     return std::tie(s.now, s.peak, s.peak_moment, s.peak_number, s.saved_end, s.max_tensor,
                     s.max_cache, s.max_unattributed, s.work, s.work_intervals, s.first_work_ns,
                     s.last_work_ns, s.device_bytes, s.last_stack, s.timeline, s.open_contexts,
-                    s.last_context_close, s.peak_address, s.freed_rounding, s.peak_request);
+                    s.last_context_close, s.peak_address, s.freed_rounding, s.peak_request,
+                    s.most_since_scope_mark, s.first_context_scope);
   }
 };
 
@@ -459,6 +464,25 @@ struct Model {
   static auto fields(auto& s) { return std::tie(s.address, s.first, s.last); }
 };
 
+// A GPU's live bytes during a scope. It has none where both would be 0.
+struct ScopeLevel {
+  uint16_t device = 0;
+  uint64_t start = 0;
+  uint64_t most = 0;  // Up to the latest mark of any scope. See scopes.h.
+
+  static auto fields(auto& s) { return std::tie(s.device, s.start, s.most); }
+};
+
+// A part of its work that the job has entered, and not yet left.
+struct OpenScope {
+  uint64_t number = 0;  // Among all that were entered, from 1.
+  uint32_t name = 0;    // A string's id.
+  uint32_t thread = 0;
+  std::vector<ScopeLevel> levels;
+
+  static auto fields(auto& s) { return std::tie(s.number, s.name, s.thread, s.levels); }
+};
+
 struct State {
   uint64_t events = 0;
   Moment now;  // The counts stop at shutdown.
@@ -485,13 +509,21 @@ struct State {
   std::vector<LayerTotals> layers;
   // A model has been called with gradients on since the last backward() began.
   bool awaits_backward = false;
+  std::vector<OpenScope> open_scopes;  // Oldest first.
+  uint64_t scopes_entered = 0;
+  uint64_t scopes_too_deep = 0;  // Open ones past kMaxOpenScopes.
+
+  uint32_t scope() const { return open_scopes.empty() ? 0 : open_scopes.back().name; }
+  Request request_of(const Event& event) const {
+    return {event.stack, event.flags, event.shape, event.layer, awaits_backward, scope()};
+  }
 
   static auto fields(auto& s) {
     return std::tie(s.events, s.now, s.shutdown_ns, s.allocations, s.frees, s.last_allocation,
                     s.unmatched_frees, s.untracked_blocks, s.snapshot_cost, s.devices, s.stacks,
                     s.calls, s.failures, s.threads, s.steps, s.passes, s.job_marks_steps,
                     s.finished_steps, s.models, s.last_release, s.heaviest_release, s.layers,
-                    s.awaits_backward);
+                    s.awaits_backward, s.open_scopes, s.scopes_entered, s.scopes_too_deep);
   }
 };
 

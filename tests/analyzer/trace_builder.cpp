@@ -156,6 +156,10 @@ void TraceBuilder::backward(uint32_t number) {
   add({.stack = line(number), .op = Op::kMark, .detail = detail_of(Mark::kBackwardEnd)});
 }
 
+void TraceBuilder::mark_scope(Mark mark, const std::string& name) {
+  add({.amount = parts_->string(name), .op = Op::kMark, .detail = detail_of(mark)});
+}
+
 void TraceBuilder::slow_down(uint64_t factor) { parts_->tick_ns *= factor; }
 
 void TraceBuilder::open_context(uint16_t device, uint32_t stack) {

@@ -64,6 +64,8 @@ class TraceBuilder {
   void call_model(uint32_t number, uint64_t instance = 1);
   // That line calls backward(), which takes a temporary.
   void backward(uint32_t number);
+  // kScope or kScopeEnd.
+  void mark_scope(Mark mark, const std::string& name);
   void open_context(uint16_t device, uint32_t stack);
   Event allocate(uint32_t stack, uint64_t bytes, uint16_t device = 0,
                  Memory memory = Memory::kTensor);

@@ -6,3 +6,5 @@ target_link_libraries(export_traces PRIVATE trace_builder)
 vramtrace_python_tests(export_test.py CLASSES
   ExportCsv ExportPerfetto ExportPprofSchema ExportTorchSnapshot ExportCommand)
 vramtrace_python_tests(export_test.py CLASSES ExportPprofItself LABELS long)
+vramtrace_python_tests(fleets_test.py CLASSES ExportParquet Metrics)
+vramtrace_python_tests(fleets_test.py CLASSES LargeParquet MetricsInPrometheus LABELS long)

@@ -7,6 +7,7 @@
 #include "analyzer/analyses/keepers.h"
 #include "analyzer/reports/export/export.h"
 #include "analyzer/reports/keepers.h"
+#include "analyzer/reports/metrics.h"
 #include "analyzer/reports/report.h"
 #include "proto/trace.pb.h"
 #include "tests/analyzer/trace_builder.h"
@@ -66,7 +67,9 @@ void write_troubled_rank(uint32_t rank, const fs::path& trace, TraceBuilder::End
   for (int step = 0; step < 24; ++step) {
     job.allocate(forward, 20 * kMiB, 1, Memory::kCache);
     job.allocate(forward, 16 * kMiB, 1);
+    job.mark_scope(Mark::kScope, step % 2 == 0 ? "even" : "odd");
     job.temporary(backward);
+    if (step % 5 != 0) job.mark_scope(Mark::kScopeEnd, "even");
     job.free(job.allocate(job.line(12), 64 * kMiB, 1, Memory::kCache), job.line(13));
     job.allocate(job.line(14), 4 * kMiB, 1, step % 2 == 0 ? Memory::kPinned : Memory::kDirect);
     job.work(forward, 1);
@@ -98,7 +101,8 @@ std::vector<KeepersAnswer> answers_of(const Job& job) {
 
 // These read the events a second time, so each input gets one of them.
 void replay(const Report& report, size_t choice) {
-  constexpr std::array kFormats = {export_csv, export_perfetto, export_pprof, export_pytorch};
+  constexpr std::array kFormats = {export_csv, export_perfetto, export_pprof, export_pytorch,
+                                   export_tables};
   choice %= kFormats.size() + 1;
   if (choice == kFormats.size()) {
     if (!render_html(report).ends_with("</html>\n"))
@@ -130,14 +134,19 @@ Outcome exercise(const Bundle& bundle, const fs::path& scratch) {
   const bool at_time = bundle.size() % 4 == 0;
   Job job;
   try {
-    job = load_job({scratch}, {.at_ns = at_time ? std::optional(200'000'000) : std::nullopt});
+    job = load_job({scratch}, {.at_ns = at_time ? std::optional(200'000'000) : std::nullopt,
+                               .complete = [&](Process& process) {
+                                 add_scopes(process);
+                                 if (!at_time) choose_scope(process, "even");
+                               }});
   } catch (const std::runtime_error&) {
     return Outcome::kRefused;
   }
   const Report report{job, find_all(job), at_time ? Report::Moment::kTime : Report::Moment::kPeak};
   const std::vector<KeepersAnswer> answers = answers_of(job);
-  for (const std::string& text : {render_text(report), render_json(report),
-                                  render_keepers_text(answers, {}), render_keepers_json(answers)}) {
+  for (const std::string& text :
+       {render_text(report), render_json(report), render_metrics(report, 0),
+        render_keepers_text(answers, {}), render_keepers_json(answers)}) {
     if (has_control_character(text)) throw std::logic_error("a report has a control character");
   }
   replay(report, serialise_bundle(bundle).size());

@@ -160,6 +160,10 @@ TEST_F(Page, ShowsOddTracesAsTheyAre) {
     named.temporary(named.line(2));
     named.work(stack, 0);
   }
+  named.mark_scope(Mark::kScope, markup);
+  named.temporary(stack, 300 * kMiB);
+  named.mark_scope(Mark::kScopeEnd, markup);
+  named.temporary(stack, 900 * kMiB);
   named.add({.amount = 20480 * kMiB, .stack = stack, .op = Op::kFail});
   named.write(scratch / "named", TraceBuilder::Ending::kCrash);
   open("named");
@@ -169,6 +173,9 @@ TEST_F(Page, ShowsOddTracesAsTheyAre) {
   EXPECT_EQ(browser.count("img, main script"), 0);
   EXPECT_THAT(browser.evaluate("document.querySelector('.flag.failure').title"),
               HasSubstr("Allocation failed: 20.0 GiB at /job/" + markup));
+  EXPECT_THAT(browser.text("#scope-rows td"), StartsWith(markup + "|1|300 MiB|"));
+  browser.click("#scope-rows button");
+  EXPECT_THAT(browser.text("#lines td:first-child"), StartsWith("780 MiB"));
 
   TraceBuilder capped;
   train(capped, 0, 60);

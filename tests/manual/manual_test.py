@@ -6,7 +6,7 @@ import shutil
 import unittest
 from pathlib import Path
 
-from scratch import VRAMTRACE, ScratchTest
+from scratch import BUILD, CACHE, VRAMTRACE, ScratchTest
 
 SOURCE = Path(__file__).resolve().parents[2]
 PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md")), SOURCE / "samples/README.md"]
@@ -32,17 +32,25 @@ def anchors(page):
 class ManualTorchSessions(ScratchTest):
     def test_each_command_prints_the_lines_shown(self):
         shutil.copytree(SOURCE / "samples", self.here / "samples")
-        path = f"{VRAMTRACE.parent}:{Path(os.environ['TORCH_PYTHON']).parent}:/usr/bin:/bin"
+        python = Path(os.environ["TORCH_PYTHON"]).parent
+        path = f"{VRAMTRACE.parent}:{python}:{CACHE}/pytest/bin:/usr/bin:/bin"
+        self.environment["PYTHONPATH"] += f":{BUILD}/lib/vramtrace/python"
+        self.environment["TMPDIR"] = str(self.here)
         for page in PAGES:
             for program in re.finditer(
                 r"^```python\n(# (\S+\.py)\n.*?)^```", page.read_text(), re.M | re.S
             ):
                 (self.here / program[2]).write_text(program[1])
-        commands = [shown for page in PAGES for shown in shown_commands(page)]
+        # The README repeats some, which then run once.
+        commands = {}
+        for page in PAGES:
+            for command, lines in shown_commands(page):
+                commands.setdefault(command, []).extend(lines)
         self.assertGreater(len(commands), 1)
-        for command, lines in commands:
+        for command, lines in commands.items():
             with self.subTest(command):
-                script = f"{'!' * any('the job failed' in line for line in lines)} {command} 2>&1"
+                fails = any("the job failed" in line or " failed, " in line for line in lines)
+                script = f"{'!' * fails} {command} 2>&1"
                 output = self.command("sh", "-c", script, PATH=path, COLUMNS="100").stdout
                 for line in lines:
                     self.assertIn(without_what_varies(line), without_what_varies(output))

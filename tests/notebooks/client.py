@@ -1,5 +1,7 @@
 """Runs the cells of a JSON list in a real kernel, and prints what each wrote.
 
+Usage: client.py CELLS [KERNEL]
+
 A cell that starts with "#!" is a shell command that the client runs meanwhile. The kernel is killed
 at the end, as kernels often are. It listens on Unix sockets only.
 """
@@ -19,7 +21,9 @@ def show(message):
         print(message["content"]["ename"])
 
 
-manager = KernelManager(transport="ipc", ip="kernel", shutdown_wait_time=240)
+manager = KernelManager(
+    kernel_name=[*sys.argv, "python3"][2], transport="ipc", ip="kernel", shutdown_wait_time=240
+)
 manager.start_kernel()
 client = manager.client()
 client.start_channels()

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "proto/ledger.pb.h"
+#include "proto/ledger/scopes.h"
 
 namespace vramtrace {
 namespace {
@@ -58,6 +59,24 @@ Ledger ledger_of(const std::vector<Event>& events) {
   Ledger ledger;
   for (const Event& event : events) ledger.apply(event);
   return ledger;
+}
+
+TEST(Ledger, AScopesRiseSurvivesInnerScopesAndACheckpoint) {
+  const auto mark = [](Mark kind, uint64_t name) {
+    return Event{.amount = name, .op = Op::kMark, .detail = detail_of(kind)};
+  };
+  const Ledger ledger = Ledger::restore(
+      ledger_of({block(Op::kAlloc, 1, 500), block(Op::kFree, 1, 500), block(Op::kAlloc, 2, 100),
+                 mark(Mark::kScope, 7), block(Op::kAlloc, 3, 40), block(Op::kFree, 3, 40),
+                 mark(Mark::kScope, 8), mark(Mark::kScope, 9), mark(Mark::kScopeEnd, 8),
+                 block(Op::kAlloc, 4, 5)})
+          .checkpoint());
+  std::vector<std::vector<uint64_t>> rises;
+  for (const ledger::OpenScope& scope : ledger.state().open_scopes) {
+    const ledger::Rise rise = ledger::rise_in(ledger.state(), scope);
+    rises.push_back({scope.name, rise.highest, rise.now});
+  }
+  EXPECT_EQ(rises, (std::vector<std::vector<uint64_t>>{{7, 40, 5}, {9, 5, 5}}));
 }
 
 using BytesByStack = std::map<uint32_t, uint64_t>;

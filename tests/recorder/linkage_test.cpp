@@ -40,7 +40,7 @@ TEST(Linkage, ExportsOnlyItsHooks) {
       testing::Each(testing::MatchesRegex(
           "(cu|cuda|nccl)[A-Z].*|dlsym|dlclose|pthread_create|_exit|_Exit|_ZN3c10[0-9]+report.*|"
           "__asan_default_options|__libc_start_main|stdin|"
-          "setenv|putenv|vramtrace_(step|scope_begin|scope_end|census|caveat)|_ZN3c105ErrorC2.*|"
+          "setenv|putenv|vramtrace_(step|census|caveat|(scope|pool|query)_.*)|_ZN3c105ErrorC2.*|"
           "_ZN6caffe29serialize19PyTorchStreamWriter14writeEndOfFileEv|"
           "_ZN2at4_ops(3cat|7resize_|8_to_copy)4call.*|_ZN2at6detail[0-9]+empty_.*|"
           "_ZN2at8autocast11cached_cast.*|_ZN2at15sequence_number.*|"

@@ -165,6 +165,9 @@ Finding finding_of_contexts(const Job& job, const std::vector<const Placement*>&
                             const Placement& first, const char* title) {
   Finding finding;
   finding.blame_stack(*first.process, first.context().stack);
+  finding.scope =
+      first.process->records->strings[first.process->device(first.ordinal()).first_context_scope];
+  if (!finding.scope.empty()) finding.say("It was opened in scope \"{}\".", finding.scope);
   for (const Placement* placement : placements) {
     finding.add_process(*placement->process, placement->ordinal());
     finding.contexts.push_back(placement->use);

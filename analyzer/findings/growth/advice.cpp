@@ -37,6 +37,8 @@ std::string fix_for_leak(const Leak& leak) {
   if (const Client* client = client_in(leak.process->stacks.sites(blame.stack));
       client && !is_tensor)
     return std::string(client->fix_for_leak);
+  if (blame.api == kJobPoolApi)
+    return "give each block back to its pool on every path, or take one outside the loop";
   if (!is_tensor && !blame.library.empty()) {
     return fmt::format(
         "{} takes this memory for each handle, plan or object made here. Make one "

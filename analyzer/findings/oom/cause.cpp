@@ -184,15 +184,18 @@ class Causes {
 
   std::optional<OomCause> held_by_cache() const {
     if (oom_.is_context() || !cache_would_do()) return std::nullopt;
-    OomCause cause{"held-by-cache",
-                   fmt::format("It would {}have fitted without the {} that lay unused in a cache, "
-                               "which direct requests cannot use.",
-                               oom_.is_sized() ? "" : "likely ", format_size(cached_)),
-                   process_.uses_pytorch()
-                       ? "call torch.cuda.empty_cache() before this line, or make this request "
-                         "before PyTorch's cache grows"
-                       : "synchronise and call cudaMemPoolTrimTo before this line, or lower the "
-                         "pool's cudaMemPoolAttrReleaseThreshold"};
+    OomCause cause{
+        "held-by-cache",
+        fmt::format("It would {}have fitted without the {} that lay unused in a cache, "
+                    "which direct requests cannot use.",
+                    oom_.is_sized() ? "" : "likely ", format_size(cached_)),
+        process_.uses_pytorch()
+            ? "call torch.cuda.empty_cache() before this line, or make this request "
+              "before PyTorch's cache grows"
+        : process_.has_own_pool()
+            ? "make the job's pool smaller, or give its free part back to CUDA before this line"
+            : "synchronise and call cudaMemPoolTrimTo before this line, or lower the "
+              "pool's cudaMemPoolAttrReleaseThreshold"};
     for (const ledger::Holding& holding : failures_.snapshot.holdings) {
       const ledger::StackTotals& totals = process_.totals_of(holding);
       // What has woken up is in use.

@@ -184,6 +184,7 @@ Finding describe(const Analysis& analysis, const std::vector<Oom>& ooms) {
 
   OomCause cause = classify_cause(analysis, shortfall);
   finding.cause = cause.name;
+  finding.scope = shortfall.holdings.stage.scope;
   finding.keeper = cause.keeper;
   finding.fix = (worst.is_problem() ? "" : "if it is not meant, ") + fix_of(cause);
   finding.explanation = {request_of(shortfall), held_rows(shortfall), std::move(cause.remedies)};

@@ -70,10 +70,7 @@ class CsvRows : public Listener {
   }
 
   void hear(const Event& event, uint32_t owner, const ledger::State& state) override {
-    static constexpr std::array kNames = {
-        "alloc", "free", "fail",       "context_open", "context_close", "select", "use",
-        "wait",  "gap",  "work_count", "sample",       "shutdown",      "mark"};
-    write(kNames.at(static_cast<size_t>(event.op)), event, owner, state);
+    write(name_of(event.op), event, owner, state);
   }
 
  private:

@@ -16,7 +16,7 @@ namespace vramtrace {
 
 struct Export {
   void play(const Process& process, Listener& listener) const {
-    play_back({job, from_ns, to_ns, on_events_read}, process, listener);
+    play_back({job.time_of(process, 0), from_ns, to_ns, on_events_read}, process, listener);
   }
 
   const Job& job;
@@ -28,6 +28,8 @@ struct Export {
   std::vector<std::string> notes;
   // Sees how many more of the processes' events have been read.
   std::function<void(uint64_t)> on_events_read;
+  bool is_part_of_job = false;  // Some processes were not chosen.
+  bool wants_events = true;
 };
 
 // Each throws std::runtime_error when the trace or the file fails.
@@ -35,5 +37,7 @@ void export_csv(Export& task, OutputFile& file);
 void export_perfetto(Export& task, OutputFile& file);
 void export_pprof(Export& task, OutputFile& file);
 void export_pytorch(Export& task, OutputFile& file);
+// For the writer of Parquet, and no format of its own.
+void export_tables(Export& task, OutputFile& file);
 
 }  // namespace vramtrace

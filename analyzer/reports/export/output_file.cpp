@@ -26,6 +26,12 @@ OutputFile::OutputFile(std::string path, bool gzipped) : path_(std::move(path)) 
     const mode_t mode = S_ISREG(status.st_mode) ? status.st_mode & 0777 : 0666;
     descriptor = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL, mode);
   }
+  start(descriptor, gzipped);
+}
+
+OutputFile::OutputFile(int descriptor) : path_("-") { start(dup(descriptor), false); }
+
+void OutputFile::start(int descriptor, bool gzipped) {
   if (descriptor < 0) fail();
   file_ = gzdopen(descriptor, gzipped ? "wb1" : "wbT");
   if (file_ == nullptr) throw std::bad_alloc();

@@ -13,6 +13,8 @@ class OutputFile {
  public:
   // "-" is standard output.
   OutputFile(std::string path, bool gzipped);
+  // To a copy of the descriptor.
+  explicit OutputFile(int descriptor);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
@@ -21,6 +23,7 @@ class OutputFile {
   void finish();
 
  private:
+  void start(int descriptor, bool gzipped);
   [[noreturn]] void fail() const;
 
   std::string path_;

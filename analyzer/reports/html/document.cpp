@@ -22,6 +22,7 @@ constexpr size_t kMaxPageBytes = (size_t{5} << 20) - 1;
 constexpr size_t kFirstBudget = size_t{3} << 20;
 constexpr size_t kLeastBudget = size_t{4} << 10;
 constexpr size_t kMaxFindings = 100;
+constexpr size_t kMaxScopes = 200;
 constexpr size_t kMaxWarnings = 100;
 constexpr size_t kMaxProse = 2000;
 
@@ -104,6 +105,8 @@ void add_job(const Report& report, Json& data) {
   data["duration"] = job.duration_ns() / 1000;
   data["moment"] = static_cast<int>(std::min(report.moment, Report::Moment::kTime));
   if (report.moment == Report::Moment::kFailure) data["at"] = "the failure";
+  if (report.moment == Report::Moment::kScope)
+    data["at"] = "the peak of " + clipped(report.scope, 60);
   if (job.at_ns) data["at"] = format_moment(*job.at_ns);
   for (size_t role = 0; role < kRoles; ++role) data["roles"].push_back(role_in_words(role));
   data["processes"] = Json::array();
@@ -120,6 +123,26 @@ void add_job(const Report& report, Json& data) {
     for (const std::string& word : job.processes.front()->shown_command) command += word + ' ';
   }
   data["command"] = clipped(command);
+}
+
+void add_scopes(const Job& job, const std::vector<View>& views, Tables& tables, Json& data) {
+  const std::vector<ScopeRow> rows = largest_scopes(job);
+  data["scopeCount"] = rows.size();
+  data["scopes"] = Json::array();
+  for (const auto& [process, scope, use] :
+       std::span(rows).first(std::min(rows.size(), kMaxScopes))) {
+    const auto view = std::ranges::find(views, process->use_of(use->device), &View::use);
+    if (view == views.end()) continue;
+    const auto site_of = [&](const ScopeFigure& figure) {
+      return tables.site(figure.lines.empty() ? nullptr : figure.lines[0].blame->site);
+    };
+    data["scopes"].push_back({{"name", clipped(scope->name)},
+                              {"count", scope->entries},
+                              {"view", view - views.begin()},
+                              {"time", job.time_of(*process, use->peak.time_ns) / 1000},
+                              {"peak", {use->peak.bytes, site_of(use->peak)}},
+                              {"left", {use->left.bytes, site_of(use->left)}}});
+  }
 }
 
 void add_tables(const Tables& tables, Json& data) {
@@ -150,8 +173,10 @@ std::string data_text(const Report& report, size_t budget) {
     data["findings"].push_back(finding_json(finding, tables));
   }
   data["views"] = Json::array();
-  for (const View& view : make_views(report, budget, tables))
+  const std::vector<View> views = make_views(report, budget, tables);
+  for (const View& view : views)
     data["views"].push_back(view_json(view, *report.job.processes[view.process]));
+  add_scopes(report.job, views, tables, data);
   add_tables(tables, data);
   const std::vector<std::string> warnings = report.job.warnings();
   data["warnings"] = Json::array();

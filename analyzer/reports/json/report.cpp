@@ -98,7 +98,36 @@ Json loop_json(const Process& process) {
   return json;
 }
 
-Json process_json(const Process& process) {
+Json scope_lines_json(const ScopeFigure& figure, const ScopeKeepers& keepers) {
+  Json json = Json::array();
+  for (const ScopeLine& line : figure.lines) {
+    const auto keeper = keepers.find(&line);
+    json.push_back({{"site", known_site_json(line.blame->site)},
+                    {"bytes", line.bytes},
+                    {"count", line.count},
+                    {"keeper", keeper != keepers.end() ? keeper_json(keeper->second) : Json()}});
+  }
+  return json;
+}
+
+Json scope_json(const Scope& scope, const Process& process, const ScopeKeepers& keepers) {
+  Json json;
+  json["name"] = scope.name;
+  json["count"] = scope.entries;
+  json["seconds"] = to_seconds(scope.nanoseconds);
+  json["gpus"] = Json::array();
+  for (const ScopeUse& use : scope.uses) {
+    json["gpus"].push_back({{"gpu", process.gpu(use.device).index},
+                            {"peak_bytes", use.peak.bytes},
+                            {"left_bytes", use.left.bytes},
+                            {"setup_bytes", use.setup_bytes},
+                            {"peak_sites", scope_lines_json(use.peak, keepers)},
+                            {"left_sites", scope_lines_json(use.left, keepers)}});
+  }
+  return json;
+}
+
+Json process_json(const Process& process, const ScopeKeepers& keepers) {
   Json json;
   json["host"] = process.identity().host;
   json["pid"] = process.identity().pid;
@@ -113,12 +142,16 @@ Json process_json(const Process& process) {
   for (const GpuUse& use : process.gpus) json["gpus"].push_back(gpu_json(use, process));
   json["pinned"]["peak"] = account_json(process.pinned_peak, process);
   json["pinned"]["end"] = account_json(process.pinned_end, process);
+  json["scopes"] = Json::array();
+  for (const Scope& scope : process.scopes)
+    json["scopes"].push_back(scope_json(scope, process, keepers));
   return json;
 }
 
 void add_stage(const Stage& stage, Json& json) {
   json["phase"] = stage.phase != Phase::kNone ? Json(name_of(stage.phase)) : Json();
   json["step"] = or_null(stage.step);
+  json["scope"] = or_null(stage.scope);
 }
 
 void add_explanation(const Explanation& explanation, Json& json) {
@@ -159,6 +192,7 @@ Json finding_json(const Finding& finding) {
   json["bytes"] = finding.bytes;
   json["site"] = site_json(finding.blame.site);
   json["keeper"] = finding.keeper ? keeper_json(*finding.keeper) : Json();
+  json["scope"] = or_null(finding.scope);
   json["basis"] = name_of(finding.blame.basis);
   json["via"] = site_json(finding.blame.via);
   json["api"] = or_null(finding.blame.api);
@@ -239,7 +273,7 @@ std::string render_json(const Report& report) {
   json["warnings"] = nullptr;
   json["processes"] = Json::array();
   for (const auto& process : report.job.processes)
-    json["processes"].push_back(process_json(*process));
+    json["processes"].push_back(process_json(*process, report.scope_keepers));
   json["findings"] = Json::array();
   const auto leads = leads_of(report.findings);
   for (size_t at = 0; at < leads.size(); ++at) {

@@ -175,17 +175,30 @@ std::string format_roles(const RoleBytes& roles) {
   return text;
 }
 
+std::string moment_in_words(const Report& report) {
+  switch (report.moment) {
+    case Report::Moment::kPeak:
+      return "Peak";
+    case Report::Moment::kEnd:
+      return "At the end";
+    case Report::Moment::kFailure:
+      return "At the failure";
+    case Report::Moment::kScope:
+      return fmt::format("Peak of scope \"{}\"", report.scope);
+    default:
+      return "At " + format_moment(report.job.at_ns.value_or(0));
+  }
+}
+
 void write_account(Page& page, const Report& report, const Entry& entry) {
   const auto& [process, use, account, bytes] = entry;
-  const std::string moment = report.moment == Report::Moment::kPeak  ? "Peak"
-                             : report.moment == Report::Moment::kEnd ? "At the end"
-                             : report.moment == Report::Moment::kFailure
-                                 ? "At the failure"
-                                 : "At " + format_moment(report.job.at_ns.value_or(0));
+  const std::string moment = moment_in_words(report);
   const std::string who = report.job.processes.size() > 1 ? process->label() + ", " : "";
   const std::string capacity =
       use->gpu.total_bytes > 0 ? fmt::format(" of {}", format_size(use->gpu.total_bytes)) : "";
-  const std::string stage = format_stage(stage_of(*process, account->request, account->moment));
+  Stage where = stage_of(*process, account->request, account->moment);
+  if (where.scope == report.scope) where.scope.clear();
+  const std::string stage = format_stage(where);
   const std::string when = stage.empty() ? "" : ", " + stage;
   const bool is_later = format_size(bytes) != format_size(account->total_bytes());
   page.line("\n{} ({}cuda:{}): {}{}{}",
@@ -343,6 +356,7 @@ std::string render_text(const Report& report, const Terminal& terminal) {
     page.some_of(report.groups(), kMaxFindings, "\n",
                  [&](auto& finding) { write_finding(page, finding); });
     write_accounts(page, report);
+    write_scopes(page, report);
     write_pinned(page, report);
     write_contexts(page, report.job);
   }

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <ranges>
 
+#include "analyzer/analyses/process_rows.h"
 #include "analyzer/base/groups.h"
 #include "analyzer/base/words.h"
 #include "analyzer/blame/places.h"
@@ -18,18 +18,8 @@ namespace vramtrace {
 
 namespace {
 
-// A process with a context writes several samples a second.
-constexpr uint64_t kSilenceNs = 10'000'000'000;
 constexpr size_t kTopLines = 20;
 constexpr size_t kGaugeCells = 10;
-
-// One process on one GPU.
-struct ProcessRow {
-  const Process* process;
-  const GpuUse* use;
-  bool running;
-  std::string state;
-};
 
 struct Section {
   std::string heading;
@@ -48,42 +38,6 @@ Section table_section(const std::vector<Row>& rows, std::string_view sides) {
   std::vector<std::vector<std::string>> items;
   for (const std::string& line : std::span(lines).subspan(1)) items.push_back({line});
   return {lines.front(), std::move(items)};
-}
-
-uint64_t last_heard_unix_ns(const Process& process) {
-  return process.identity().start_unix_ns + process.duration_ns();
-}
-
-// Those that still run come first, and then the largest.
-std::vector<ProcessRow> process_rows_of(const Job& job, uint64_t now_unix_ns) {
-  std::vector<ProcessRow> processes;
-  for (const auto& process : job.processes) {
-    const trace::Records& records = *process->records;
-    const uint64_t silence = less_or_zero(now_unix_ns, last_heard_unix_ns(*process));
-    std::string state = "running";
-    if (records.exit) {
-      state = fmt::format("exit {}", records.exit->status);
-    } else if (records.recording_stopped) {
-      state = "unrecorded";
-    } else if (silence > kSilenceNs) {
-      state = "silent " + format_duration(silence);
-    }
-    for (const GpuUse& use : process->gpus)
-      processes.push_back({process.get(), &use, state == "running", state});
-  }
-  std::ranges::stable_sort(processes, std::greater(), [](const ProcessRow& one) {
-    // Ranks that differ by a little keep their order from one screen to the next.
-    return std::pair(one.running, std::bit_width(one.use->peak.total_bytes()));
-  });
-  return processes;
-}
-
-// Without NVML's samples, a process that is only idle is silent too.
-bool has_ended(const ProcessRow& row) {
-  const Process& process = *row.process;
-  if (process.records->exit) return true;
-  return !row.running && !process.records->recording_stopped &&
-         process.device(row.use->gpu.ordinal).device_bytes;
 }
 
 std::string latest_utilisation(const ledger::Device& device) {

@@ -5,6 +5,7 @@ import { showFindings } from "./findings.js";
 import { formatCount } from "./format.js";
 import { markOnMap, showMap } from "./map.js";
 import { Moment } from "./moment.js";
+import { showScopes } from "./scopes.js";
 import { makeSeries } from "./series.js";
 import { Timeline } from "./timeline.js";
 
@@ -60,6 +61,10 @@ function showHeading() {
 followTheme();
 showHeading();
 showFindings(goToView);
+showScopes((view, time) => {
+  goToView(view);
+  timeline.holdMark({ time });
+});
 if (views.length > 0) {
   for (const id of ["view", "moment"]) byId(id).hidden = false;
   byId("map-section").hidden = views.length === 1;

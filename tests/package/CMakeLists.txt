@@ -1,0 +1,5 @@
+vramtrace_python_tests(marks_test.py CLASSES Scopes TorchScopes TorchMarkedTrial
+                       ReportObjects HeaderInC OwnPools)
+vramtrace_python_tests(plugin_test.py CLASSES PluginLimits PluginLaunch TorchPlugin)
+vramtrace_python_tests(plugin_test.py CLASSES PluginOnOldestPython LABELS long)
+vramtrace_python_tests(magic_test.py CLASSES TorchMagic)
