@@ -8,17 +8,27 @@
 #   .venv    the same in a virtual environment; "# python: VERSIONS" chooses the interpreter,
 #            or "# extends: NAME" takes it and all packages from another such environment
 #   .conda   conda-forge packages (name=version[=build]); "# cuda: VERSION" asks for GPU builds
+#   .sdist   one PyPI source archive, with its hash; "# folder: PATH" is the part to keep
 #
 # PyPI packages come without their dependencies, so list those too.
 
 shopt -s extglob
 
-pins() { sed -e 's/[[:space:]]*#.*//' -e '/^$/d' "$1"; }
+a_conda="conda, mamba or micromamba on the PATH (see conda-forge.org/download; none needs root)"
+
+# Some conda packages have the platform in their name.
+pins() {
+  sed -e 's/[[:space:]]*#.*//' -e '/^$/d' -e "s/_linux-64=/_linux-${HOSTTYPE#x86_}=/" "$1"
+}
 setting() { sed -n "s/^# $1: //p" "$2"; }
 
 # is_installed FILE DIRECTORY: reads the installers' own metadata, which is quick.
 is_installed() {
   local file=$1 directory=$2 name version variant metadata
+  if [[ $file == *.sdist ]]; then
+    [[ -f $directory/pin && $(<"$directory/pin") == "$(pins "$file")" ]]
+    return
+  fi
   [[ $file != *.venv || -x $directory/bin/python ]] || return 1
   while IFS='=' read -r name version variant; do
     case $file in
@@ -63,18 +73,43 @@ install_venv() {
     --requirement "$file"
 }
 
+install_sdist() {
+  local file=$1 directory=$2 folder
+  folder=$(setting folder "$file")
+  python3 -m pip download --quiet --disable-pip-version-check --no-cache-dir --no-deps \
+    --no-binary "$(pins "$file" | cut -d= -f1)" --dest "$directory/download" --requirement "$file"
+  tar -xzf "$directory"/download/*.tar.gz -C "$directory/download" --strip-components 1
+  mv "$directory/download/$folder"/* "$directory/"
+  rm -r "$directory/download"
+  pins "$file" >"$directory/pin"
+}
+
+# Prints the program that installs conda packages, or fails. Where it is a function of the user's
+# shell, a variable has its path.
+conda_program() {
+  local program
+  for program in micromamba mamba conda "${MAMBA_EXE-}" "${CONDA_EXE-}"; do
+    if command -v "$program"; then return; fi
+  done
+  return 1
+}
+
 install_conda() {
-  local file=$1 directory=$2 packages
+  local file=$1 directory=$2 packages log
   mapfile -t packages < <(pins "$file")
-  CONDA_OVERRIDE_CUDA=$(setting cuda "$file") micromamba create --yes --quiet \
-    --prefix "$directory" --override-channels --channel conda-forge "${packages[@]}"
+  # With --quiet, micromamba does not even say why it failed.
+  if ! log=$(CONDA_OVERRIDE_CUDA=$(setting cuda "$file") "$(conda_program)" create --yes \
+    --prefix "$directory" --override-channels --channel conda-forge "${packages[@]}" 2>&1); then
+    tail -n 40 <<<"$log" >&2
+    die "$(conda_program) could not install $file"
+  fi
 }
 
 # install_environment NAME
 install_environment() (
   local name=$1 directory=$cache/$1 file
   if [[ ! $name =~ ^[a-z0-9][a-z0-9.-]*$ ]] ||
-    ! file=$(compgen -G "scripts/environments/$name.@(wheels|venv|conda)"); then
+    ! file=$(compgen -G "scripts/environments/$name.@(wheels|venv|conda|sdist)"); then
     die "no environment is named '$name'; scripts/environments/ has a file for each"
   fi
 
@@ -82,8 +117,8 @@ install_environment() (
   exec 9>"$directory.lock"
   flock 9
   if [[ ! -e $directory.unfinished ]] && is_installed "$file" "$directory"; then return; fi
-  if [[ $file == *.conda ]] && ! have micromamba; then
-    die "$name comes from conda-forge and needs micromamba on the PATH: see mamba.readthedocs.io"
+  if [[ $file == *.conda ]] && ! conda_program >/dev/null; then
+    die "the environment '$name' comes from conda-forge, and needs $a_conda"
   fi
 
   say "Installing $name in $cache"
@@ -94,3 +129,11 @@ install_environment() (
   is_installed "$file" "$directory" || die "$directory does not match $file after installing it"
   rm "$directory.unfinished"
 )
+
+# Installs all that cmake/Conda.cmake needs to build the product, and puts its tools on the PATH.
+install_conda_toolchain() {
+  install_environment release
+  enter_conda
+  install_environment protozero
+  install_environment cuda
+}
