@@ -26,7 +26,7 @@ require(zlib1g-dev find_path zlib.h)
 if(missing)
   message(FATAL_ERROR "Building vramtrace needs system packages that are missing. On Debian or Ubuntu:\n"
                       "  sudo apt-get install${missing}\n"
-                      "Without root, install a release wheel, which needs none: see docs/install.md.")
+                      "Without root, run scripts/install, which takes them from conda-forge.")
 endif()
 
 # From version 12 on, fmt/core.h has fmt::format only on request.
