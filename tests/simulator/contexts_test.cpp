@@ -2,6 +2,7 @@
 
 #include <cupti_callbacks.h>
 #include <dlfcn.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 #include <thread>
@@ -127,7 +128,7 @@ TEST(SimulatedContexts, AKilledProcessGivesItsShareBack) {
     const pid_t neighbour = start_child([] {
       void* block = nullptr;
       cudaMalloc(&block, 7000 * kMiB);
-      close_range(3, ~0U, 0);
+      syscall(SYS_close_range, 3, ~0U, 0);
       raise(SIGSTOP);
     });
     waitpid(neighbour, nullptr, WUNTRACED);

@@ -1,6 +1,7 @@
 // The job closes every descriptor, and its next files take their numbers.
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <vector>
 
@@ -14,7 +15,10 @@ void allocate_at_depth(int depth) {
 
 int main() {
   allocate_and_free();
-  closefrom(3);
+  // closefrom, which glibc has only from 2.34 on.
+  if (syscall(SYS_close_range, 3, ~0U, 0) != 0) {
+    for (int file = 3, limit = getdtablesize(); file < limit; ++file) close(file);
+  }
   std::vector<int> files;
   for (int expected = 3; expected < 40; ++expected) {
     files.push_back(open(".", O_TMPFILE | O_RDWR, 0600));

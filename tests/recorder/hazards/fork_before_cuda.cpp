@@ -1,4 +1,6 @@
 // Children that start CUDA for themselves, and end by exit and by _exit.
+#include <initializer_list>
+
 #include "tests/recorder/jobs/job.h"
 
 int main() {
