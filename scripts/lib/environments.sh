@@ -9,6 +9,7 @@
 #            or "# extends: NAME" takes it and all packages from another such environment
 #   .conda   conda-forge packages (name=version[=build]); "# cuda: VERSION" asks for GPU builds
 #   .sdist   one PyPI source archive, with its hash; "# folder: PATH" is the part to keep
+#   .debs    this system's own packages (name), unpacked and not installed, so no service starts
 #
 # PyPI packages come without their dependencies, so list those too.
 
@@ -35,6 +36,7 @@ is_installed() {
       *.wheels) metadata="${name//[-.]/_}-$version.dist-info" ;;
       *.venv) metadata="lib/python*/site-packages/${name//[-.]/_}-$version.dist-info" ;;
       *.conda) metadata="conda-meta/$name-${version}[.-]*$variant*.json" ;;
+      *.debs) metadata="archives/${name}_*.deb" ;;
     esac
     (cd "$directory" 2>/dev/null && compgen -G "$metadata" >/dev/null) || return 1
   done < <(pins "$file" | tr -s =)
@@ -105,11 +107,25 @@ install_conda() {
   fi
 }
 
+# apt gets a state of its own, so it needs no root. It adds the dependencies that the system lacks.
+install_debs() {
+  local file=$1 directory=$2 packages package
+  mapfile -t packages < <(pins "$file")
+  mkdir -p "$directory"/{lists,archives}/partial
+  local options=(-qq -o "Dir::State::lists=$directory/lists" -o "Dir::Cache=$directory"
+    -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+  # One unreachable source fails the update, though the others may have all that is needed.
+  apt-get "${options[@]}" update || true
+  apt-get "${options[@]}" install --download-only --reinstall --no-install-recommends "${packages[@]}"
+  for package in "$directory"/archives/*.deb; do dpkg-deb --extract "$package" "$directory"; done
+  rm -rf "$directory/lists" "$directory"/*.bin
+}
+
 # install_environment NAME
 install_environment() (
   local name=$1 directory=$cache/$1 file
   if [[ ! $name =~ ^[a-z0-9][a-z0-9.-]*$ ]] ||
-    ! file=$(compgen -G "scripts/environments/$name.@(wheels|venv|conda|sdist)"); then
+    ! file=$(compgen -G "scripts/environments/$name.@(wheels|venv|conda|sdist|debs)"); then
     die "no environment is named '$name'; scripts/environments/ has a file for each"
   fi
 
@@ -120,6 +136,7 @@ install_environment() (
   if [[ $file == *.conda ]] && ! conda_program >/dev/null; then
     die "the environment '$name' comes from conda-forge, and needs $a_conda"
   fi
+  if [[ $file == *.debs ]] && ! have apt-get; then die "$name needs Debian or Ubuntu"; fi
 
   say "Installing $name in $cache"
   # An environment cannot be built elsewhere and moved, so a marker shows that it is not whole yet.
