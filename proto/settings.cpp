@@ -47,6 +47,13 @@ std::string scheduler_run_id() {
   return "";
 }
 
+// A job that Slurm has requeued starts again with the same job id, and counts its steps anew.
+std::string attempt_run_id() {
+  const std::string id = scheduler_run_id();
+  const std::string restarts = variable("SLURM_RESTART_COUNT");
+  return id.empty() || restarts.empty() || restarts == "0" ? id : id + "-restart" + restarts;
+}
+
 std::string random_suffix() {
   auto number = static_cast<uint32_t>(getpid());
   [[maybe_unused]] const auto filled = getrandom(&number, sizeof number, GRND_NONBLOCK);
@@ -96,7 +103,7 @@ std::string read_run_id(const std::string& path) {
 
 std::string shared_run_id() {
   std::string id = variable(kRunId);
-  if (id.empty()) id = scheduler_run_id();
+  if (id.empty()) id = attempt_run_id();
   id.resize(std::min(id.size(), kMaxRunIdBytes));
   for (char& character : id) {
     if (character == '/' || static_cast<unsigned char>(character) <= ' ') character = '_';
