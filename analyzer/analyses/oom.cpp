@@ -39,7 +39,7 @@ uint64_t allocations_after(const Failures& failures, const Process& process) {
 
 Outcome outcome_of(const Process& process, const Failures& failures, bool is_latest) {
   const ledger::State& state = process.state();
-  const bool succeeded = process.has_succeeded();
+  const bool succeeded = process.has_succeeded() && process.ending_is_its_own();
   if (is_latest && !succeeded &&
       allocations_after(failures, process) < tuning::kAllocationsOfHandler) {
     return Outcome::kFatal;

@@ -67,6 +67,9 @@ Coverage coverage_of(const Job& job) {
     coverage.gaps.emplace_back("the trace is damaged, or a folder of it is missing or unreadable");
   if (!job.missing_ranks.empty())
     coverage.gaps.push_back("there is no trace of " + format_numbered("rank", job.missing_ranks));
+  if (!job.missing_tasks.empty())
+    coverage.gaps.push_back("there is no trace of " +
+                            format_numbered("Slurm task", job.missing_tasks));
   add(coverage.lost_lines, "some call stacks were lost", has_lost_stacks);
   add(coverage.lost_lines, "too many blocks were live to follow each",
       [](const Process& one) { return one.state().untracked_blocks > 0; });

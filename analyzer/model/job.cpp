@@ -13,8 +13,10 @@
 #include "analyzer/base/strings.h"
 #include "analyzer/base/words.h"
 #include "analyzer/frameworks/format_1_marks.h"
+#include "analyzer/frameworks/ray.h"
 #include "analyzer/model/caveats.h"
 #include "analyzer/model/coverage.h"
+#include "analyzer/model/ranks.h"
 #include "analyzer/trace/directory.h"
 #include "analyzer/trace/memory_cap.h"
 
@@ -66,7 +68,7 @@ uint64_t earliest_start(const std::vector<std::filesystem::path>& folders) {
 }
 
 // A process that was given twice, or copied twice, counts once: by its longest copy.
-void sort_and_drop_copies(std::vector<std::unique_ptr<const Process>>& processes) {
+void sort_and_drop_copies(std::vector<std::unique_ptr<Process>>& processes) {
   const auto name = [](const auto& process) {
     const Identity& identity = process->identity();
     return std::tuple(process->rank.value_or(UINT32_MAX), std::string_view(identity.host),
@@ -80,6 +82,27 @@ void sort_and_drop_copies(std::vector<std::unique_ptr<const Process>>& processes
   processes.erase(copies.begin(), copies.end());
 }
 
+// Where each Slurm task starts workers that have no ranks, the tasks show what is missing.
+void find_missing_tasks(Job& job) {
+  std::set<uint32_t> present;
+  uint32_t count = 0;
+  for (const auto& process : job.processes) {
+    const auto task = process->slurm_task();
+    // A Ray node may well be given no work.
+    if (!task || is_ray_worker(process->identity().command)) return;
+    present.insert(*task);
+    count = std::max(count, process->slurm_task_count().value_or(0));
+  }
+  if (present.size() < 2 || count > kMaxWorldSize) return;
+  for (uint32_t task = 0; task < count; ++task) {
+    if (!present.contains(task)) job.missing_tasks.insert(task);
+  }
+  if (job.missing_tasks.empty()) return;
+  job.trace_warnings.push_back(
+      fmt::format("there is no trace of {} (of {}): not copied here, or CUDA was not used there",
+                  format_numbered("Slurm task", job.missing_tasks), count));
+}
+
 // As when one host's folder was not copied. A single rank is most likely looked at on purpose.
 void find_missing_ranks(Job& job) {
   std::set<uint32_t> present;
@@ -91,6 +114,7 @@ void find_missing_ranks(Job& job) {
     present.insert(*process->rank);
     world_size = std::max(world_size, process->world_size().value_or(0));
   }
+  if (present.empty()) return find_missing_tasks(job);
   if (present.size() < 2 || world_size > kMaxWorldSize) return;
   std::set<uint32_t> missing;
   for (uint32_t rank = 0; rank < world_size; ++rank) {
@@ -158,7 +182,7 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
     };
   }
   if (options.at_ns) reading.snapshot_unix_ns = earliest_start(folders) + *options.at_ns;
-  job.processes.resize(folders.size());
+  std::vector<std::unique_ptr<Process>> processes(folders.size());
   trace::MemoryCap memory(options.base_memory);
   const std::vector<std::string> errors = in_parallel(folders.size(), [&](size_t index) {
     memory.require_room(folders[index]);
@@ -168,10 +192,14 @@ Job load_job(const std::vector<std::string>& paths, const LoadOptions& options,
     memory.allow_for(trace.stored_bytes);
     auto process = std::make_unique<Process>(std::move(trace), *job.code, reading.snapshot_unix_ns);
     if (options.complete) options.complete(*process);
-    job.processes[index] = std::move(process);
+    processes[index] = std::move(process);
   });
-  sort_and_drop_copies(job.processes);
-  if (job.processes.empty()) throw std::runtime_error(errors.front());
+  sort_and_drop_copies(processes);
+  if (processes.empty()) throw std::runtime_error(errors.front());
+  drop_ranks_of_launchers(processes);
+  name_hosts_if_several(processes);
+  sort_and_drop_copies(processes);  // By the ranks that are left.
+  std::ranges::move(processes, std::back_inserter(job.processes));
   for (const std::string& error : errors) {
     if (error.empty()) continue;
     job.trace_warnings.push_back("a process is left out: " + error);

@@ -47,7 +47,8 @@ struct Job {
   std::vector<std::string> trace_warnings;
   bool has_unread_folders = false;
   std::set<uint32_t> missing_ranks;
-  std::optional<uint64_t> at_ns;  // Of GpuUse::at.
+  std::set<uint32_t> missing_tasks;  // Of Slurm, when no process has a rank.
+  std::optional<uint64_t> at_ns;     // Of GpuUse::at.
   std::vector<trace::JobStatus>
       statuses;  // One from each `vramtrace run` that saw its command end.
 };

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "analyzer/base/strings.h"
@@ -10,20 +11,48 @@
 #include "analyzer/frameworks/format_1_marks.h"
 #include "analyzer/frameworks/old_pytorch.h"
 #include "analyzer/frameworks/pools.h"
+#include "analyzer/frameworks/ray.h"
 
 namespace vramtrace {
 
 namespace {
 
 constexpr size_t kMaxPids = 4;
+constexpr size_t kMaxPidGroups = 2;
 
-// The innermost launcher comes first: torchrun under Slurm inherits its agent's SLURM_PROCID.
 std::optional<uint32_t> first_number(const trace::Records& records, Words variables) {
   for (const std::string_view variable : variables) {
     const auto value = records.fact(fmt::format("env:{}", variable));
     if (const auto number = whole_number(value.value_or(""))) return number;
   }
   return std::nullopt;
+}
+
+// The innermost launcher comes first: torchrun under mpirun inherits its agent's rank.
+std::optional<uint32_t> launchers_rank(const trace::Records& records) {
+  return first_number(
+      records, {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK"});
+}
+
+std::optional<uint32_t> launchers_local_rank(const trace::Records& records) {
+  return first_number(records, {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                                "MV2_COMM_WORLD_LOCAL_RANK"});
+}
+
+// A process that gives itself a title fills the rest of its command with empty words.
+std::vector<std::string> without_padding(std::vector<std::string> command) {
+  if (command.size() > 2 && std::all_of(command.begin() + 1, command.end(),
+                                        [](const std::string& word) { return word.empty(); })) {
+    command.resize(1);
+  }
+  return command;
+}
+
+// What comes before and after the pid of a process with no rank.
+std::pair<std::string, std::string> around_pid(const Process& process) {
+  const std::string name = ray_worker_name(process.shown_command);
+  return {name.empty() ? "" : name + " ",
+          process.is_named_with_host ? " on " + process.host() : ""};
 }
 
 // The most that the process can have there. The largest number when nothing says.
@@ -108,16 +137,16 @@ Process::Process(trace::ProcessTrace trace, Code& code, std::optional<uint64_t> 
       dropped_events(trace.dropped_events),
       resumed_at_call(trace.resumed_at_call),
       damaged(trace.damaged),
-      shown_command(code.is_redacted() ? std::vector<std::string>() : identity().command),
+      shown_command(code.is_redacted() ? std::vector<std::string>()
+                                       : without_padding(identity().command)),
       warnings(std::move(trace.warnings)),
-      rank(first_number(*records, {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                   "MV2_COMM_WORLD_RANK", "SLURM_PROCID"})),
-      local_rank(
-          first_number(*records, {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                                  "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})),
+      rank(launchers_rank(*records)),
+      local_rank(launchers_local_rank(*records)),
       pinned_peak(make_account(ledger, ledger::kHost, When::kPeak, stacks)),
       pinned_end(make_account(ledger, ledger::kHost, When::kEnd, stacks)),
       activities(activities_of(state())) {
+  if (!rank) rank = slurm_task();
+  if (!local_rank && slurm_task()) local_rank = first_number(*records, {"SLURM_LOCALID"});
   for (uint16_t ordinal = 0; ordinal < format::kMaxDevices; ++ordinal) {
     if (auto use = make_use(*this, ordinal, trace.snapshot)) gpus.push_back(std::move(*use));
   }
@@ -140,8 +169,25 @@ void Process::replay(trace::Observer& observer) const {
   trace::read_process(folder, {.infer_mark = Format1Marks(), .observer = &observer});
 }
 
+bool Process::ending_is_its_own() const { return !is_ray_worker(identity().command); }
+
+std::optional<uint32_t> Process::slurm_task() const {
+  // A batch script is task 0 too, of no step.
+  if (!records->fact("env:SLURM_STEP_ID") || slurm_task_count() == 1U) return std::nullopt;
+  return first_number(*records, {"SLURM_PROCID"});
+}
+
+std::optional<uint32_t> Process::slurm_task_count() const {
+  return first_number(*records, {"SLURM_NTASKS"});
+}
+
+void Process::forget_slurms_rank() {
+  rank = launchers_rank(*records);
+  local_rank = launchers_local_rank(*records);
+}
+
 std::string Process::label() const {
-  if (!rank) return fmt::format("pid {}", identity().pid);
+  if (!rank) return format_processes({this});
   const uint32_t restarts =
       first_number(*records, {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}).value_or(0);
   return restarts == 0 ? fmt::format("rank {}", *rank)
@@ -155,7 +201,7 @@ std::optional<uint32_t> Process::world_size() const {
   }
   // A batch script has SLURM_NTASKS too, whatever launcher it goes on to start.
   const bool is_slurms = rank > 0 && rank == first_number(*records, {"SLURM_PROCID"});
-  return is_slurms ? first_number(*records, {"SLURM_NTASKS"}) : std::nullopt;
+  return is_slurms ? slurm_task_count() : std::nullopt;
 }
 
 Gpu Process::gpu(uint16_t ordinal) const {
@@ -183,17 +229,24 @@ const GpuUse* Process::use_of(uint16_t ordinal) const {
 
 std::string format_processes(const std::vector<const Process*>& processes) {
   std::set<uint32_t> ranks;
-  std::set<uint32_t> pids;
+  std::map<std::pair<std::string, std::string>, std::set<uint32_t>> pids;
   for (const Process* process : processes) {
     if (process->rank) {
       ranks.insert(*process->rank);
     } else {
-      pids.insert(process->identity().pid);
+      pids[around_pid(*process)].insert(process->identity().pid);
     }
   }
   if (pids.empty()) return format_numbered("rank", ranks);
-  const std::string unranked = pids.size() <= kMaxPids ? format_numbered("pid", pids)
-                                                       : fmt::format("{} processes", pids.size());
+  size_t count = 0;
+  std::vector<std::string> groups;
+  for (const auto& [around, some] : pids) {
+    count += some.size();
+    groups.push_back(around.first + format_numbered("pid", some) + around.second);
+  }
+  const std::string unranked = count <= kMaxPids && groups.size() <= kMaxPidGroups
+                                   ? join(groups, " and ")
+                                   : fmt::format("{} processes", count);
   return ranks.empty() ? unranked : format_numbered("rank", ranks) + " and " + unranked;
 }
 

@@ -69,14 +69,21 @@ class Process {
   bool is_cut_short() const { return records->recording_stopped || damaged; }
   bool is_complete() const { return records->exit && !is_cut_short(); }
   bool has_succeeded() const { return records->exit && records->exit->status == 0; }
-  bool has_failed() const { return records->exit && records->exit->status != 0; }
+  bool has_failed() const { return records->exit && !has_succeeded() && ending_is_its_own(); }
+  // Whether how it ended tells how its work went.
+  bool ending_is_its_own() const;
   bool has_activity(const auto& matches) const { return std::ranges::any_of(activities, matches); }
   uint64_t duration_ns() const;
   bool has_exited_before(uint64_t unix_ns) const;  // False when no exit was recorded.
   bool uses_pytorch() const;
   bool has_own_pool() const { return records->fact(kJobPoolFact).has_value(); }
-  // "rank 1", "rank 1 after restart 2", or "pid 4242" without a rank.
+  // "rank 1", "rank 1 after restart 2", or without a rank "pid 4242" or "Actor pid 4242 on node1".
   std::string label() const;
+  // Its number in a Slurm step of several tasks.
+  std::optional<uint32_t> slurm_task() const;
+  std::optional<uint32_t> slurm_task_count() const;
+  // Leaves it only the ranks that a launcher inside its Slurm task gave.
+  void forget_slurms_rank();
   // The number of ranks, by the launcher that gave this one.
   std::optional<uint32_t> world_size() const;
 
@@ -101,6 +108,7 @@ class Process {
   std::vector<std::string> warnings;
   std::optional<uint32_t> rank;
   std::optional<uint32_t> local_rank;
+  bool is_named_with_host = false;
   std::vector<GpuUse> gpus;  // By ascending index.
   Account pinned_peak;       // Pinned host memory, as `direct_bytes`.
   Account pinned_end;
@@ -113,7 +121,7 @@ inline bool is_pytorch_line(const Process& process, const Site* site) {
   return site != nullptr && site->is_python && process.uses_pytorch();
 }
 
-// "rank 1", "ranks 1-3", "pid 4242", "5 processes"
+// "rank 1", "ranks 1-3", "pid 4242", "Actor pids 7,9 on node1", "5 processes"
 std::string format_processes(const std::vector<const Process*>& processes);
 
 }  // namespace vramtrace
