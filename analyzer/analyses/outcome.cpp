@@ -11,6 +11,8 @@ namespace {
 
 // A process with a context writes a sample at least this often, so it died within this of its last.
 constexpr uint64_t kSamplePeriodNs = 200'000'000;
+// A scheduler signals all of a job's processes within this.
+constexpr uint64_t kSweepNs = 2'000'000'000;
 
 // A process that exits fails as its clean-up begins, which may take longer than another's whole
 // end.
@@ -24,14 +26,20 @@ uint64_t failed_by_unix_ns(const Process& process) {
 }  // namespace
 
 std::optional<JobFailure> failure_of(const Job& job) {
-  const auto command =
-      std::ranges::find_if(job.statuses, [](auto& one) { return one.status != 0; });
-  const bool command_failed = command != job.statuses.end();
+  // When one task fails, its launcher kills the others.
+  const auto command = std::ranges::min_element(job.statuses, {}, [](const trace::JobStatus& one) {
+    return std::pair(one.status == 0, one.ended_unix_ns);
+  });
+  const bool command_failed = command != job.statuses.end() && command->status != 0;
   // A job may well outlive the failure of a child.
   if (!command_failed && !job.statuses.empty()) return std::nullopt;
 
+  const uint64_t stopped = command_failed ? command->stopped_unix_ns : 0;
   std::vector<const Process*> failed;
   for (const auto& process : job.processes) {
+    if (!process->ending_is_its_own()) continue;
+    // No rank is to blame for a cancellation or a time limit.
+    if (stopped != 0 && failed_by_unix_ns(*process) + kSweepNs > stopped) continue;
     const auto& exit = process->records->exit;
     const bool was_killed = command_failed && !process->is_cut_short() && !process->gpus.empty();
     if (exit ? exit->status != 0 : was_killed) failed.push_back(process.get());

@@ -20,6 +20,7 @@
 #include "analyzer/cli/output.h"
 #include "analyzer/cli/progress.h"
 #include "analyzer/cli/simulate.h"
+#include "analyzer/frameworks/ray.h"
 #include "analyzer/reports/report.h"
 #include "proto/settings.h"
 
@@ -146,7 +147,9 @@ int run_command(const RunOptions& options, const Command& command) {
   tell_of_signal(ending);
   try {
     if (claim.directory.empty()) throw std::runtime_error("there is no report: " + claim.failure);
-    finish_trace(options, claim.directory, ending, sources.finish());
+    // How a node ends says nothing of the jobs that it served.
+    const Ending verdict = starts_ray_node(command) ? Ending{} : ending;
+    finish_trace(options, claim.directory, verdict, sources.finish());
   } catch (const std::exception& error) {
     print_error(error.what());
   }

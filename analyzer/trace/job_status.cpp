@@ -17,6 +17,7 @@ void write_job_status(const fs::path& directory, const JobStatus& status) {
   std::ofstream out(file);
   out << status.status << ' ' << status.signal << '\n';
   for (const auto& [name, is_over] : status.folders) out << is_over << ' ' << name << '\n';
+  out << "times " << status.ended_unix_ns << ' ' << status.stopped_unix_ns << '\n';
   std::error_code ignored;
   fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write, ignored);
 }
@@ -33,6 +34,14 @@ std::optional<JobStatus> read_job_status(const fs::path& file) {
   bool is_over = false;
   for (std::string name; std::getline(in >> is_over >> std::ws, name) && !in.eof();)
     status.folders[name] = is_over;
+  in.clear();
+  std::string word;
+  uint64_t ended = 0;
+  uint64_t stopped = 0;
+  if (in >> word >> ended >> stopped && word == "times" && !in.eof()) {
+    status.ended_unix_ns = ended;
+    status.stopped_unix_ns = stopped;
+  }
   return status;
 }
 

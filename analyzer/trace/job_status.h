@@ -2,6 +2,7 @@
 // launcher may fail alone, and one that is killed leaves no sign.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -18,6 +19,9 @@ struct JobStatus {
   // The folders of the trace at that time, by name, and whether each one's process was known to be
   // over. A status of an earlier release has none.
   std::map<std::string, bool> folders;
+  // These are 0 in a status of an earlier release.
+  uint64_t ended_unix_ns = 0;
+  uint64_t stopped_unix_ns = 0;  // When it was last sent SIGTERM from outside, or 0.
 };
 
 // Into a file of its own in the trace, since many launchers may share one.

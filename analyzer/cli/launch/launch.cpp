@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -25,6 +26,13 @@ namespace fs = std::filesystem;
 
 constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
                                    SIGALRM, SIGXCPU, SIGURG,  SIGABRT, SIGPWR};
+
+// A scheduler signals a job's processes one after another.
+constexpr timespec kSweep = {.tv_nsec = 100'000'000};
+
+uint64_t unix_ns_now() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 int why_not_runnable(const fs::path& path) {
   std::error_code ignored;
@@ -62,6 +70,14 @@ class HeldSignals {
     return info;
   }
 
+  // A scheduler may reach the job first, and this process a moment later.
+  static bool is_stop_coming() {
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    return sigtimedwait(&stop, nullptr, &kSweep) == SIGTERM;
+  }
+
  private:
   void (*child_handler_)(int);
   sigset_t held_ = {};
@@ -70,8 +86,6 @@ class HeldSignals {
 
 bool should_forward(const siginfo_t& info, pid_t child, SignalWitness& witness) {
   if (info.si_signo == SIGCHLD) return false;
-  // A scheduler signals a job's processes one after another.
-  constexpr timespec kSweep = {.tv_nsec = 100'000'000};
   nanosleep(&kSweep, nullptr);
   // The witness keeps only one of a kind, so a repeat by now counts as the same signal.
   sigset_t same;
@@ -161,12 +175,16 @@ Ending launch(const Command& command, const Variables& variables,
   SignalWitness witness(command);
   if (on_start) on_start();
   int status = 0;
+  uint64_t stopped = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     const siginfo_t info = signals.next();
+    if (info.si_signo == SIGTERM && info.si_pid != child) stopped = unix_ns_now();
     if (should_forward(info, child, witness)) kill(child, info.si_signo);
   }
-  if (WIFSIGNALED(status)) return {128 + WTERMSIG(status), WTERMSIG(status)};
-  return {WEXITSTATUS(status)};
+  const uint64_t ended = unix_ns_now();
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  if (signal == SIGTERM && stopped == 0 && HeldSignals::is_stop_coming()) stopped = ended;
+  return {signal != 0 ? 128 + signal : WEXITSTATUS(status), signal, ended, stopped};
 }
 
 void tell_of_signal(const Ending& ending) {

@@ -1,6 +1,7 @@
 // Starts the user's command as a shell would, and stays out of its way.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <stdexcept>
@@ -28,6 +29,8 @@ void require_program(const Command& command);
 struct Ending {
   int status = 0;  // As a shell gives it: 128 + N after signal N.
   int signal = 0;  // That killed it.
+  uint64_t ended_unix_ns = 0;
+  uint64_t stopped_unix_ns = 0;  // When this process was last sent SIGTERM from outside, or 0.
 };
 
 // Replaces this process, or else returns errno.

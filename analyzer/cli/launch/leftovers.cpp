@@ -31,7 +31,10 @@ void shrink_ring(const std::filesystem::path& path) {
 }  // namespace
 
 trace::JobStatus status_of(const Job& job, const Ending& ending) {
-  trace::JobStatus status{ending.status, ending.signal};
+  trace::JobStatus status{.status = ending.status,
+                          .signal = ending.signal,
+                          .ended_unix_ns = ending.ended_unix_ns,
+                          .stopped_unix_ns = ending.stopped_unix_ns};
   for (const auto& process : job.processes)
     status.folders[process->folder.filename()] =
         process->records->exit || is_gone(process->host(), process->identity().pid);
