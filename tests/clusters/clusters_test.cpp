@@ -167,6 +167,22 @@ TEST_F(Cluster, AJobThatSlurmRequeuesRunsBesideItsFirstAttempt) {
   EXPECT_THAT(ranks_of(json_report(scratch, "again")), ElementsAre(1));
 }
 
+TEST_F(Cluster, ARequeuedStepIsAnotherRunThoughItsNumbersAreTheSame) {
+  shell(
+      "for n in 0 1; do SLURM_RESTART_COUNT=$n SLURM_PROCID=$n $V run -- python3 $RANK_PY 9; done",
+      kSlurmStep);
+  EXPECT_THAT(ranks_of(json_report(scratch, "vramtrace-4711.0")), ElementsAre(0));
+  EXPECT_THAT(ranks_of(json_report(scratch, "vramtrace-4711.0-restart1")), ElementsAre(1));
+}
+
+TEST_F(Cluster, TheTaskThatEndedFirstGivesTheJobsSignal) {
+  const Result result = shell(
+      "for signal in 9 15 15 15 15 15; do SLURM_PROCID=1 $V run -o trace -- "
+      "sh -c \"python3 $RANK_PY 9; kill -$signal \\$\\$\" || true; done; $V report trace",
+      kSlurmStep);
+  EXPECT_THAT(result.out, HasSubstr("killed by signal 9"));
+}
+
 TEST_F(Cluster, ALaterTaskReportsWhenItFails) {
   const Result result = shell(
       "SLURM_PROCID=2 $V run -- sh -c 'python3 $RANK_PY 2; exit 3' || test $? = 3", kSlurmStep);
