@@ -224,8 +224,10 @@ class HeaderInC(MarksTest):
             """,
         )
         flags = ["-O2", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{SOURCE}/include"]
-        self.command("cc", "-std=c99", *flags, "job.c", "-o", "job", "-ldl")
-        self.command("c++", "-std=c++11", *flags, "-fsyntax-only", "-xc++", "job.c")
+        self.command(os.environ["C_COMPILER"], "-std=c99", *flags, "job.c", "-o", "job", "-ldl")
+        self.command(
+            os.environ["C_COMPILER"], "-std=c++11", *flags, "-fsyntax-only", "-xc++", "job.c"
+        )
         self.command(VRAMTRACE, "simulate", "--", "./job")
         self.command(VRAMTRACE, "run", "--simulate", "1", "-o", "trace", "--", "./job")
         self.assertEqual(self.figures(), {"load": (1, 2, 2)})

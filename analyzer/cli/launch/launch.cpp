@@ -8,12 +8,12 @@
 
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <sstream>
 
+#include "analyzer/base/host.h"
 #include "analyzer/base/strings.h"
 #include "analyzer/cli/launch/signal_witness.h"
 #include "analyzer/cli/output.h"
@@ -29,10 +29,6 @@ constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1, 
 
 // A scheduler signals a job's processes one after another.
 constexpr timespec kSweep = {.tv_nsec = 100'000'000};
-
-uint64_t unix_ns_now() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 int why_not_runnable(const fs::path& path) {
   std::error_code ignored;
@@ -178,10 +174,10 @@ Ending launch(const Command& command, const Variables& variables,
   uint64_t stopped = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     const siginfo_t info = signals.next();
-    if (info.si_signo == SIGTERM && info.si_pid != child) stopped = unix_ns_now();
+    if (info.si_signo == SIGTERM && info.si_pid != child) stopped = unix_now_ns();
     if (should_forward(info, child, witness)) kill(child, info.si_signo);
   }
-  const uint64_t ended = unix_ns_now();
+  const uint64_t ended = unix_now_ns();
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   if (signal == SIGTERM && stopped == 0 && HeldSignals::is_stop_coming()) stopped = ended;
   return {signal != 0 ? 128 + signal : WEXITSTATUS(status), signal, ended, stopped};

@@ -88,7 +88,9 @@ class PerfettoProcess : public Listener {
       : writer_(writer),
         process_(process),
         root_(writer.add_process(pid,
-                                 fmt::format("{} on {}", process.label(), process.identity().host),
+                                 !process.rank && process.is_named_with_host
+                                     ? process.label()
+                                     : fmt::format("{} on {}", process.label(), process.host()),
                                  process.shown_command)),
         offset_ns_(task.job.time_of(process, 0)),
         now_ns_(std::max(offset_ns_, task.from_ns)) {

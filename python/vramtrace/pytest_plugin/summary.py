@@ -68,8 +68,7 @@ def _lines(found: Report, tests: set[str]) -> Iterator[str]:
             "No limit or figure here counts them."
         )
     for gap in found.gaps:
-        if "still running" not in gap and "has no end" not in gap:
-            yield f"The trace is incomplete: {gap}"
+        yield f"The trace is incomplete: {gap}"
 
 
 class Summary:
