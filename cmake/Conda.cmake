@@ -15,6 +15,8 @@ set(CMAKE_FIND_USE_CMAKE_SYSTEM_PATH OFF)
 set(overrides ${CMAKE_BINARY_DIR}/conda)
 file(COPY ${conda}/${triple}/sysroot/usr/include/iconv.h DESTINATION ${overrides})
 set(CMAKE_CXX_FLAGS_INIT "-I\"${overrides}\"")
+# GCC 13 reports a copy past the end of a vector of one element, on a branch that cannot be taken.
+string(APPEND CMAKE_CXX_FLAGS_INIT " -Wno-array-bounds")
 
 # conda's own specs would write its folder into every file's RPATH, and so into the user's job.
 execute_process(COMMAND ${CMAKE_C_COMPILER} -dumpspecs OUTPUT_FILE ${overrides}/plain.specs

@@ -28,6 +28,8 @@ accounting_job(around_retain SHARED around_retain)
 set(driver accounting_around_retain simulated_cuda_1)
 accounting_job(scenarios EXECUTABLE scenarios ${driver} simulated_cudart_13)
 accounting_job(scenarios_static EXECUTABLE scenarios ${driver} simulated_cudart_static_13)
+# A test chooses its CUPTI by LD_LIBRARY_PATH, which would lose to an RPATH but beats a RUNPATH.
+target_link_options(accounting_scenarios PRIVATE LINKER:--enable-new-dtags)
 
 # The test links the same object with NVIDIA's static runtimes.
 accounting_job(look_ups_object OBJECT look_ups)
