@@ -53,13 +53,13 @@ TEST(Doctor, AcceptsTheFiguresOfPyTorchsAsyncAllocator) {
 
 TEST(Doctor, SaysThatThereIsNoGpuAndGoesOnWithTheSimulator) {
   // The variable hides the GPUs of a machine that has some.
-  const std::string out = doctor({}, {{"CUDA_VISIBLE_DEVICES", ""}}, "/usr/bin/python3 -I -S");
+  const std::string out = doctor({}, {{"CUDA_VISIBLE_DEVICES", ""}}, PYTHON " -I -S");
   EXPECT_THAT(out, ContainsRegex("Driver +no"));
   EXPECT_THAT(out, HasSubstr("--simulate"));
   EXPECT_THAT(out, ContainsRegex("NVML +untested"));
   EXPECT_THAT(out, HasSubstr("the rest was tested on the simulator"));
   EXPECT_THAT(out, ContainsRegex("Native stacks +yes"));
-  EXPECT_THAT(out, ContainsRegex("Python +yes .*/usr/bin/python3"));
+  EXPECT_THAT(out, ContainsRegex("Python +yes .*" PYTHON));
   EXPECT_THAT(out, ContainsRegex("PyTorch +untested +No module named 'torch'"));
 }
 

@@ -8,3 +8,4 @@ vramtrace_python_tests(export_test.py CLASSES
 vramtrace_python_tests(export_test.py CLASSES ExportPprofItself LABELS long)
 vramtrace_python_tests(fleets_test.py CLASSES ExportParquet Metrics)
 vramtrace_python_tests(fleets_test.py CLASSES LargeParquet MetricsInPrometheus LABELS long)
+set_tests_properties(ExportPprofSchema PROPERTIES SKIP_REGULAR_EXPRESSION "OK .skipped=")

@@ -10,12 +10,13 @@ import sys
 import unittest
 from collections import defaultdict
 
-from scratch import CACHE, MIB, TORCH_PYTHON, VRAMTRACE, ScratchTest
+from scratch import CACHE, MIB, TORCH_PYTHON, VRAMTRACE, ScratchTest, skip_under_conda_without
 
 sys.path.insert(0, str(CACHE / "readers"))
 
 # Rank 1's first segment: two contexts, four blocks, and 50 steps of five events.
 DROPPED = 256
+PPROF_SCHEMA = "/usr/share/gocode/src/github.com/google/pprof/proto"
 
 
 class ExportTest(ScratchTest):
@@ -117,12 +118,12 @@ class ExportPerfetto(ExportTest):
         self.assertEqual((max(tensors), tensors[-1]), (77, 0))
 
 
+@skip_under_conda_without(os.path.isdir(PPROF_SCHEMA), "golang-github-google-pprof-dev")
 class ExportPprofSchema(ExportTest):
     def read(self, kind):
         from google.protobuf import descriptor_pb2, message_factory
 
-        folder = "/usr/share/gocode/src/github.com/google/pprof/proto"
-        self.command("protoc", f"-I{folder}", "--descriptor_set_out=schema", "profile.proto")
+        self.command("protoc", f"-I{PPROF_SCHEMA}", "--descriptor_set_out=schema", "profile.proto")
         schema = descriptor_pb2.FileDescriptorSet.FromString((self.here / "schema").read_bytes())
         profile = message_factory.GetMessages(schema.file)["perftools.profiles.Profile"]
         packed = self.export(self.trace(kind), "pprof").read_bytes()
@@ -268,4 +269,4 @@ class ExportCommand(ExportTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(verbosity=2)

@@ -24,7 +24,8 @@ class GpuBundle : public testing::Test {
 
   // On the simulator there is no time limit, so a busy machine only makes it slower.
   Result test_gpu(const Arguments& options, Environment environment = {}) const {
-    environment["PATH"] = std::filesystem::path(NVCC).parent_path().string() + ":/usr/bin:/bin";
+    environment["PATH"] = std::filesystem::path(NVCC).parent_path().string() + ":" +
+                          (built_with_conda() ? cache_path("release/bin:") : "") + "/usr/bin:/bin";
     return scratch_.run(
         Arguments{"bundle/scripts/test-gpu"} + options + Arguments{"--logs", "logs"}, environment);
   }

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 
 from jobs import HEALTHY, JobTest
-from scratch import BUILD, VRAMTRACE
+from scratch import BUILD, VRAMTRACE, skip_under_conda_without
 
 
 class EndOfTheLauncher(JobTest):
@@ -53,7 +53,7 @@ class EndOfTheLauncher(JobTest):
         self.wait_until(has_ended)
 
 
-class ForeignChildren(JobTest):
+class ChildTest(JobTest):
     def build(self, *compiler, extra=""):
         source = '#include <stdio.h>\nint main() { printf("%d\\n", getc(stdin)); }\n'
         (self.here / "child.c").write_text(source + extra)
@@ -66,6 +66,16 @@ class ForeignChildren(JobTest):
         result = self.command("./child", LD_PRELOAD=str(BUILD / "lib/libvramtrace.so"))
         self.assertEqual((result.stdout, result.stderr), ("-1\n", ""))
 
+
+@skip_under_conda_without(shutil.which("musl-gcc"), "musl-tools")
+class MuslChildren(ChildTest):
+    def test_musl(self):
+        self.build("musl-gcc")
+        self.assert_it_runs()
+        self.assert_it_runs_without_the_launcher()
+
+
+class ForeignChildren(ChildTest):
     def test_address_sanitizer(self):
         self.build("gcc", "-fsanitize=address")
         self.assert_it_runs("ASAN_OPTIONS=detect_leaks=0 ./child")
@@ -75,11 +85,6 @@ class ForeignChildren(JobTest):
         extra = 'const char* __asan_default_options() { return "detect_leaks=0"; }'
         self.build("gcc", "-fsanitize=address", extra=extra)
         self.assert_it_runs()
-
-    def test_musl(self):
-        self.build("musl-gcc")
-        self.assert_it_runs()
-        self.assert_it_runs_without_the_launcher()
 
     def test_glibc_finds_none_of_the_decoys(self):
         script = """if True:
@@ -164,4 +169,4 @@ class TypedBack(JobTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(verbosity=2)

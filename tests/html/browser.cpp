@@ -31,6 +31,13 @@ Arguments chromium_command(const std::string& profile) {
 
 }  // namespace
 
+void BrowserTest::SetUpTestSuite() {
+  if (built_with_conda() && std::getenv("VRAMTRACE_CHROMIUM") == nullptr &&
+      Scratch().run({"sh", "-c", "command -v chromium"}).status != 0) {
+    GTEST_SKIP() << "needs Chromium, which takes root to install; VRAMTRACE_CHROMIUM can name one";
+  }
+}
+
 Browser::Browser() {
   std::signal(SIGPIPE, SIG_IGN);
   std::array<int, 2> commands{};

@@ -1,6 +1,7 @@
 // Drives headless Chromium over its DevTools pipe, with real mouse and key events.
 #pragma once
 
+#include <gtest/gtest.h>
 #include <sys/types.h>
 
 #include <cstdio>
@@ -54,6 +55,12 @@ class Browser {
   std::string url_;
   bool loaded_ = false;
   std::vector<std::string> complaints_;
+};
+
+// The base of fixtures that hold a Browser.
+class BrowserTest : public testing::Test {
+ public:
+  static void SetUpTestSuite();
 };
 
 }  // namespace vramtrace::test

@@ -12,7 +12,7 @@ namespace {
 using testing::HasSubstr;
 using testing::StartsWith;
 
-class LargePage : public testing::Test {
+class LargePage : public BrowserTest {
  protected:
   void open() {
     const std::string page = write_page(scratch, scratch / "trace");

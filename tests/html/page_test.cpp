@@ -17,7 +17,7 @@ using testing::StartsWith;
 constexpr const char* kPlaces = "#lines .place";
 constexpr const char* kPixels = "document.querySelector('canvas').toDataURL()";
 
-class Page : public testing::Test {
+class Page : public BrowserTest {
  protected:
   void TearDown() override { EXPECT_THAT(browser.complaints(), IsEmpty()); }
 

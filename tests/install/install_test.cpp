@@ -24,8 +24,8 @@ TEST(Install, WorksAfterAMove) {
 TEST(Install, NamesEveryMissingPackageAtOnce) {
   const Scratch scratch;
   const Result result =
-      scratch.run({CMAKE, "-S", source_path(""), "-B", "build", "-DCMAKE_FIND_ROOT_PATH=/nowhere",
-                   "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"});
+      scratch.run({CMAKE, "-S", source_path(""), "-B", "build", "-GNinja",
+                   "-DCMAKE_FIND_ROOT_PATH=/nowhere", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"});
   EXPECT_NE(result.status, 0);
   EXPECT_THAT(result.err, HasSubstr("apt-get install libcli11-dev libdw-dev"));
 }
@@ -41,6 +41,7 @@ TEST(Install, PipAsksForTheHeadersThatTheTestsUse) {
 
 // Debian 12 and Ubuntu 22.04 have a newer glibc, so their own programs must not pass.
 TEST(Install, TheReleaseCheckRefusesANewGlibcAndAMissingLibrary) {
+  if (built_with_conda()) GTEST_SKIP() << "needs a program that was built against a new glibc";
   const Scratch scratch;
   std::filesystem::copy_file(vramtrace(), scratch / "vramtrace");
   const Result result = scratch.run({"python3", source_path("scripts/lib/check_release.py"), "."});

@@ -98,6 +98,8 @@ std::string torch_python() {
   return python;
 }
 
+bool built_with_conda() { return variable_or("VRAMTRACE_PACKAGES", "") == std::string("conda"); }
+
 Arguments operator+(Arguments left, const Arguments& right) {
   left.insert(left.end(), right.begin(), right.end());
   return left;

@@ -47,6 +47,9 @@ inline std::string vramtrace() { return build_path("bin/vramtrace"); }
 // A Python with PyTorch for CUDA. Throws when it is missing, so the test fails and never skips.
 std::string torch_python();
 
+// The scripts took the packages from conda-forge. Only then may a test skip for want of a tool.
+bool built_with_conda();
+
 Arguments operator+(Arguments left, const Arguments& right);
 
 }  // namespace vramtrace::test

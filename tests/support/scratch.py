@@ -14,6 +14,12 @@ VRAMTRACE = BUILD / "bin/vramtrace"
 TORCH_PYTHON = os.environ.get("VRAMTRACE_TORCH_PYTHON", os.environ["TORCH_PYTHON"])
 
 
+def skip_under_conda_without(found, package):
+    """With apt's packages a missing tool fails the test. Give CTest SKIP_REGULAR_EXPRESSION."""
+    lacking = not found and os.environ.get("VRAMTRACE_PACKAGES") == "conda"
+    return unittest.skipIf(lacking, f"needs Debian's {package}, which takes root to install")
+
+
 class ScratchTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory(prefix="vramtrace-test-")
