@@ -70,7 +70,7 @@ class TorchJobFromAnOrdinaryUser : public TorchJobFrom {
         chown -hR 65534 .; user="setpriv --reuid 65534 --regid 65534 --clear-groups"
       fi
       unset CMAKE_CXX_COMPILER_LAUNCHER CONDA_EXE MAMBA_EXE MAMBA_ROOT_PREFIX VRAMTRACE_CACHE \
-        VRAMTRACE_PACKAGES XDG_CACHE_HOME
+        PYTHONPATH VRAMTRACE_PACKAGES XDG_CACHE_HOME
       $user env HOME="$PWD/home" PATH="$PWD/bin" )sh" +
                  command);
   }
