@@ -70,7 +70,13 @@ void expect_unharmed_beside(const std::string& library, const std::string& evide
   expect_unharmed(command, preloading(library), preloading(recorder_library() + ":" + library));
 }
 
-TEST(OtherPreload, Jemalloc) { expect_unharmed_beside("libjemalloc.so.2", "jemalloc 1"); }
+TEST(OtherPreload, Jemalloc) {
+  const std::string library = "libjemalloc.so.2";
+  if (built_with_conda() && !Scratch().run({"true"}, {{"LD_PRELOAD", library}}).err.empty()) {
+    GTEST_SKIP() << "needs Debian's libjemalloc2: conda-forge's crashes under any LD_AUDIT library";
+  }
+  expect_unharmed_beside(library, "jemalloc 1");
+}
 
 TEST(OtherPreload, SecondDlsymHook) {
   expect_unharmed_beside(job_library("second_dlsym"), "second dlsym 1");
