@@ -246,6 +246,9 @@ void add_scopes(Process& process) {
   ScopeFollower follower(process);
   play_back({}, process, follower);
   process.scopes = follower.finish();
+  if (process.state().scopes_too_deep > 0)
+    process.warnings.emplace_back(
+        "too many scopes were entered and never left, so later ones are left out");
   if (process.dropped_events > 0)
     process.warnings.emplace_back("the figures of scopes lack the events that were dropped");
 }

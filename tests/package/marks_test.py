@@ -101,9 +101,12 @@ class Scopes(MarksTest):
                     descend(depth - 1) if depth else free(take(32))
             descend(100)
             take(64)
+            for _ in range(70):
+                vramtrace.scope("never left").__enter__()
         """)
         expected = {"first": (1, 6, 6), "second": (1, 12, 12), "deep": (64, 32, 0)}
-        self.assertEqual(self.figures(), expected)
+        self.assertEqual(self.figures(), expected | {"never left": (64, 0, 0)})
+        self.assertIn("never left, so later ones are left out", self.read().warnings[0])
 
     def test_a_peak_keeps_its_scope_under_the_size_cap(self):
         self.record(
