@@ -108,7 +108,7 @@ class Playback : public trace::Observer {
 
   uint32_t owner_of(const Event& event) {
     if (event.op > Op::kFree) return event.stack;
-    const uint32_t group = (ledger_device_of(event) + 1U) << 8 | event.detail;
+    const uint32_t group = block_group_of(event);
     BlockOwner* known = owners_.find(event.address, group);
     const uint32_t owner = known != nullptr ? known->stack : 0;
     if (known != nullptr) owners_.erase(known);

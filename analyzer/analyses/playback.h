@@ -37,6 +37,11 @@ const char* name_of(Op op);
 // "tensor", "kernel", "utilisation" and so on: what `detail` means. Empty where it means nothing.
 const char* kind_of(const Event& event);
 
+// With its address, this names a live block in a ledger::FlatMap.
+inline uint32_t block_group_of(const Event& block) {
+  return (ledger_device_of(block) + 1U) << 8 | block.detail;
+}
+
 // Names a live block.
 struct BlockKey {
   explicit BlockKey(const Event& event)

@@ -35,14 +35,34 @@ bool follows_the_input(const Process& process, const Trend& trend) {
   });
 }
 
+// The join that ran out of memory is one more turn, which the history lacks.
+std::optional<Span> failed_join(const Process& process, const ledger::StackTotals& totals) {
+  if (totals.span_allocations > 1 || !is_join(*process.records, totals.stack)) return std::nullopt;
+  for (const ledger::Failures& failures : process.state().failures) {
+    if (failures.memory != Memory::kTensor || failures.last_recovered ||
+        failures.last.time_ns < totals.last().time_ns ||
+        process.records->stacks[failures.stack].python !=
+            process.records->stacks[totals.stack].python)
+      continue;
+    for (const ledger::Holding& held : failures.snapshot.holdings) {
+      if (&process.totals_of(held) == &totals && failures.request > held.amount.bytes)
+        return Span{failures.last, held.amount.bytes, held.amount.bytes + failures.request};
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Trend> rebuilt_trend(const Process& process, const ledger::StackTotals& totals,
                                    const Survivors* newest) {
-  const std::vector<Span>& spans = totals.history;
-  if (totals.memory == Memory::kCache || spans.size() <= tuning::kLoopTurns ||
-      totals.lives.freed == 0)
-    return std::nullopt;
+  if (totals.memory == Memory::kCache || totals.lives.freed == 0) return std::nullopt;
+  std::vector<Span> spans = totals.history;
+  const std::optional<Span> failed = failed_join(process, totals);
+  if (failed) spans.push_back(*failed);
+  // Large results, such as logits, fill a GPU in fewer turns than make a loop.
+  const uint64_t least_turns = failed ? 2 : tuning::kLoopTurns;
+  if (spans.size() <= least_turns) return std::nullopt;
   // The allocator's rounding can hide the rise of one span, but not of two.
   size_t start = spans.size() - 1;
   while (start > 0 && spans[start > 1 ? start - 2 : 0].floor < spans[start].floor) --start;
@@ -53,8 +73,7 @@ std::optional<Trend> rebuilt_trend(const Process& process, const ledger::StackTo
   const bool is_tooth = std::ranges::any_of(std::span(spans).first(start), [&](const Span& span) {
     return ratio(less_or_zero(span.floor, base), reached - base) > tuning::kLargeShare;
   });
-  if (reached <= base || spans.size() - start <= tuning::kLoopTurns || is_tooth)
-    return std::nullopt;
+  if (reached <= base || spans.size() - start <= least_turns || is_tooth) return std::nullopt;
 
   Trend trend{.totals = &totals, .blame = &process.stacks.blame(totals.stack), .is_rebuilt = true};
   uint64_t held = 0;
@@ -81,8 +100,8 @@ std::optional<Trend> rebuilt_trend(const Process& process, const ledger::StackTo
   // One pass through a model, or the filling of a list, also raises a stack's floor many times.
   const Window window = trend.window();
   trend.has_marks = window.turns() > 0;
-  const bool is_one_turn = trend.has_marks ? window.turns() < tuning::kLoopTurns
-                                           : !window.is_outside_models(*trend.blame);
+  const bool is_one_turn =
+      trend.has_marks ? window.turns() < least_turns : !window.is_outside_models(*trend.blame);
   if (is_one_turn || trend.blocks * 2 > totals.allocated.blocks ||
       follows_the_input(process, trend))
     return std::nullopt;

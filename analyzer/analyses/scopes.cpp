@@ -28,6 +28,9 @@ struct NetChange {
 // One entry into a scope, on one GPU.
 class EntryTally {
  public:
+  // An older block that is freed makes room, and takes nothing from any line.
+  void add_older(NetChange change) { total_.add(change); }
+
   void add(uint32_t stack, NetChange change, uint64_t time_ns) {
     // As in the ledger, a new peak copies nothing.
     OfStack& own = stacks_[stack];
@@ -46,27 +49,25 @@ class EntryTally {
     setup_bytes = std::max(setup_bytes, setup_.bytes);
   }
 
-  // Those that have grown, largest first.
+  // Largest first.
   std::vector<ScopeLine> lines(const Stacks& stacks, bool at_peak) const {
-    std::vector<std::pair<uint32_t, NetChange>> changes;
+    std::vector<std::pair<uint32_t, NetChange>> held;
     for (const auto& [stack, own] : stacks_) {
       const NetChange change = at_peak && own.peak_number == peak_number_ ? own.at_peak : own.now;
-      if (change.bytes != 0) changes.emplace_back(stack, change);
+      if (change.bytes > 0) held.emplace_back(stack, change);
     }
-    std::ranges::sort(changes, std::greater(),
+    std::ranges::sort(held, std::greater(),
                       [](auto& one) { return std::pair(one.second.bytes, one.first); });
     std::vector<ScopeLine> found;
-    std::map<const Site*, std::pair<size_t, NetChange>> sums;
-    for (const auto& [stack, change] : changes) {
+    std::map<const Site*, size_t> indexes;
+    for (const auto& [stack, change] : held) {
       const Blame& blame = stacks.blame(stack);
-      auto& [index, sum] = sums.try_emplace(blame.site, found.size(), NetChange()).first->second;
-      if (index == found.size()) found.push_back({&blame});
-      sum.add(change);
-      found[index].bytes = std::max<int64_t>(sum.bytes, 0);
-      found[index].count = std::max<int64_t>(sum.blocks, 0);
-      if (change.bytes > 0) found[index].stacks.push_back(stack);
+      const auto [known, is_new] = indexes.try_emplace(blame.site, found.size());
+      ScopeLine& line = is_new ? found.emplace_back(ScopeLine{&blame}) : found[known->second];
+      line.bytes += change.bytes;
+      line.count += change.blocks;
+      line.stacks.push_back(stack);
     }
-    std::erase_if(found, [](const ScopeLine& line) { return line.bytes == 0; });
     std::ranges::stable_sort(found, std::greater(), &ScopeLine::bytes);
     return found;
   }
@@ -99,7 +100,7 @@ class ScopeFollower : public Listener {
               const ledger::State& state) override {
     leave_all();
     now_ns_ = time_ns;
-    setup_blocks_.clear();
+    births_ = {};
     if (!state.shutdown_ns) follow(state);
   }
 
@@ -111,16 +112,16 @@ class ScopeFollower : public Listener {
         event.memory() == Memory::kPinned)
       return;
     const bool is_new = event.op == Op::kAlloc;
-    const bool is_setup =
-        is_new ? is_library_setup(event) : setup_blocks_.erase(BlockKey(event)) > 0;
-    if (is_new && is_setup) setup_blocks_.emplace(event);
+    const Birth birth = birth_of(event, state);
     const auto bytes = static_cast<int64_t>(event.amount & INT64_MAX);
     const NetChange change = is_new ? NetChange{bytes, 1} : NetChange{-bytes, -1};
     const uint64_t live = state.devices[event.device].now.live();
     for (Entry& entry : open_) {
       EntryTally& tally = entry.tallies[event.device];
-      if (is_setup) {
+      if (birth.is_setup) {
         tally.add_setup(change);
+      } else if (birth.scopes_entered < entry.number) {
+        tally.add_older(change);
       } else {
         tally.add(owner, change, now_ns_);
       }
@@ -143,6 +144,27 @@ class ScopeFollower : public Listener {
     uint64_t entered_ns = 0;
     std::map<uint16_t, EntryTally> tallies;
   };
+
+  struct Birth {
+    uint64_t key = 0;
+    uint32_t group = 0;
+    bool is_setup = false;
+    uint64_t scopes_entered = 0;  // 0 for a block from outside every scope.
+  };
+
+  Birth birth_of(const Event& block, const ledger::State& state) {
+    Birth birth{block.address, block_group_of(block)};
+    if (Birth* known = births_.find(birth.key, birth.group)) {
+      if (block.op == Op::kFree) birth = *known;
+      births_.erase(known);
+    }
+    if (block.op == Op::kFree || open_.empty() || births_.size() >= ledger::kMaxBlocks)
+      return birth;
+    birth.is_setup = is_library_setup(block);
+    birth.scopes_entered = state.scopes_entered;
+    births_.insert(birth);
+    return birth;
+  }
 
   // A tensor has a dtype, and a workspace is asked for as bare bytes.
   bool is_library_setup(const Event& block) const {
@@ -207,7 +229,7 @@ class ScopeFollower : public Listener {
   const Process& process_;
   uint64_t now_ns_ = 0;
   std::vector<Entry> open_;
-  std::set<BlockKey> setup_blocks_;
+  ledger::FlatMap<Birth> births_;
   std::vector<Scope> scopes_;
   std::unordered_map<uint32_t, size_t> indexes_;  // By name.
 };
@@ -268,7 +290,12 @@ ScopeKeepers keepers_of_scopes(const Job& job) {
         const Kept kept{
             device, {line.stacks.begin(), line.stacks.end()}, {}, since_ns, line.blame->stack};
         std::optional<Keeper> keeper = keeper_of(*process, *job.code, kept);
-        if (keeper && !keeper->is_nameless()) keepers.emplace(&line, std::move(*keeper));
+        if (!keeper || keeper->is_nameless()) continue;
+        // Other scopes, such as other tests, may well store into the same keeper.
+        if (!keeper->is_site_certain &&
+            std::ranges::count(process->stacks.sites(line.blame->stack), keeper->site) == 0)
+          keeper->site = nullptr;
+        keepers.emplace(&line, std::move(*keeper));
       }
     };
     for (const Scope& scope : process->scopes) {
@@ -292,9 +319,15 @@ std::vector<ScopeRow> largest_scopes(const Job& job) {
     return std::max(row.use->peak.bytes, row.use->left.bytes);
   };
   std::ranges::stable_sort(rows, std::greater(), size_of);
+  std::map<std::string_view, const ScopeUse*> most_left;
+  for (const ScopeRow& row : rows) {
+    const ScopeUse*& most = most_left.try_emplace(row.scope->name, row.use).first->second;
+    if (row.use->left.bytes > most->left.bytes) most = row.use;
+  }
   std::set<std::string_view> seen;
   std::erase_if(rows, [&](const ScopeRow& row) {
-    return size_of(row) == 0 || !seen.insert(row.scope->name).second;
+    return size_of(row) == 0 ||
+           (!seen.insert(row.scope->name).second && row.use != most_left.at(row.scope->name));
   });
   return rows;
 }

@@ -27,7 +27,8 @@ struct ScopeRow {
   const ScopeUse* use;
 };
 
-// For each name that took any memory, the process and GPU where it took most. Largest first.
+// For each name that took any memory, the process and GPU where it took most, and where it left
+// most if that is another. Largest first.
 std::vector<ScopeRow> largest_scopes(const Job& job);
 
 }  // namespace vramtrace

@@ -58,12 +58,12 @@ std::optional<Loop> main_loop_of(const Process& process) {
               main->detail != detail_of(Mark::kModelCall)};
 }
 
-uint32_t marked_step_at(const ledger::State& state, uint32_t count) {
+uint32_t steps_before_marks(const ledger::State& state) {
   uint64_t marks = 0;
   for (const ledger::Calls& calls : state.calls) {
     if (calls.op == Op::kMark && calls.detail == detail_of(Mark::kStep)) marks += calls.amount;
   }
-  return less_or_zero(count, less_or_zero(state.now.step, marks)) + 1;
+  return less_or_zero(state.now.step, marks);
 }
 
 Stage stage_of(const Process& process, const ledger::Request& request,
@@ -81,7 +81,7 @@ Stage stage_of(const Process& process, const ledger::Request& request,
       process.records->censuses, [](const Census& census) { return !census.optimizers.empty(); });
   const bool will_train = process.state().now.step > 0 || (trains && has_optimizer);
   const uint64_t step = process.state().job_marks_steps
-                            ? marked_step_at(process.state(), moment.step)
+                            ? less_or_zero(moment.step, steps_before_marks(process.state())) + 1
                         : moment.step > 0 ? moment.step + (trains ? 1 : 0)
                         : will_train      ? std::min(moment.pass, 1U)
                                           : moment.pass;

@@ -46,9 +46,9 @@ struct Loop {
 // unless its count is exact.
 std::optional<Loop> main_loop_of(const Process& process);
 
-// In a job that marks its steps: the one that is under way, from 1, when the ledger's count is
-// `count`. Until the first mark the ledger counted calls of backward(), which are all of step 1.
-uint32_t marked_step_at(const ledger::State& state, uint32_t count);
+// Until a job first marks a step, the ledger counts its calls of backward(). They are all of
+// step 1.
+uint32_t steps_before_marks(const ledger::State& state);
 
 // Where in its work a process made a request.
 struct Stage {

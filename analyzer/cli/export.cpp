@@ -111,7 +111,7 @@ void write_export(const ExportPlan& plan, Export& task) {
   writer.finish();
 }
 
-void export_job(const ExportPlan& plan, const Job& job) {
+void export_job(const ExportPlan& plan, const Job& job, const std::string& prefix = {}) {
   const ExportOptions& options = plan.options;
   Export task{job, chosen_processes(job, options), plan.from_ns, plan.to_ns};
   task.is_part_of_job = options.rank || options.pid;
@@ -132,7 +132,7 @@ void export_job(const ExportPlan& plan, const Job& job) {
     };
     write_export(plan, task);
   }
-  for (const std::string& note : task.notes) print_error(note);
+  for (const std::string& note : task.notes) print_error(prefix + note);
 }
 
 // Each run is a job of its own in the tables, and one that cannot be read stops no other.
@@ -143,7 +143,7 @@ int export_fleet(const ExportPlan& plan, const LoadOptions& loading) {
     try {
       const Job job = load_with_progress(traces, loading);
       if (runs.size() == 1 || job.used_a_gpu()) {
-        export_job(plan, job);
+        export_job(plan, job, runs.size() == 1 ? "" : traces.front() + ": ");
       } else {
         print_error(fmt::format("{} is left out: no process of it used a GPU", traces.front()));
       }

@@ -53,9 +53,7 @@ std::string top_frame(const std::function<std::string(const Terminal&)>& render,
 class Watcher {
  public:
   Watcher(const TopOptions& options, const LoadOptions& loading, nanoseconds interval)
-      : traces_(options.traces), loading_(loading), interval_(interval) {
-    trace::list_traces(traces_);  // A wrong path is refused here.
-  }
+      : traces_(options.traces), loading_(loading), interval_(interval) {}
 
   // Returns how long to rest before the next.
   nanoseconds read() {
@@ -136,6 +134,8 @@ int top_command(const TopOptions& options) {
   const LoadOptions loading{.user_code = options.user_code, .newest_only = true};
   Terminal terminal = terminal_of(STDOUT_FILENO);
   if (options.prometheus || (terminal.interactive && !options.once)) {
+    // A wrong path is refused here. Metrics are started beside the job, so they wait for it.
+    if (!options.prometheus) trace::list_traces(options.traces);
     Watcher watcher(options, loading, interval);
     options.prometheus ? keep_metrics(watcher, *options.prometheus, options.once)
                        : show_screen(watcher);

@@ -9,7 +9,7 @@
 
 namespace vramtrace {
 
-// What a line held at some moment of a scope, beyond what it had at the start.
+// The blocks that a line took in a scope, and still held at some moment of it.
 struct ScopeLine {
   const Blame* blame = nullptr;  // Of the heaviest stack.
   uint64_t bytes = 0;
@@ -29,7 +29,7 @@ struct ScopeFigure {
 struct ScopeUse {
   uint16_t device = 0;
   ScopeFigure peak;  // The most above the level at the start.
-  ScopeFigure left;  // The sum of the lines that ended with more than they began with.
+  ScopeFigure left;  // Allocated in it, and live at its end.
   // The most that libraries' handles and workspaces took. They are kept, so they fall to whichever
   // scope happens to call the library first.
   uint64_t setup_bytes = 0;

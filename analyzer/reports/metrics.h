@@ -7,7 +7,8 @@
 
 namespace vramtrace {
 
-// However large the job, the number of series has a bound.
+// However large the job, the number of series has a bound. Throws std::runtime_error for a job
+// of several runs.
 std::string render_metrics(const Report& report, uint64_t now_unix_ns);
 
 }  // namespace vramtrace

@@ -24,6 +24,8 @@ def _text(options: list[str]) -> str:
     folder = _recorder.folder()
     if folder is None:
         return "vramtrace: this kernel is recorded, and has not used a GPU so far."
+    if {"--json", "--redact", "--help", "-h"} & set(options):
+        return _program.run("report", folder, *options, COLUMNS="100").rstrip()
     # First, since the report takes its keepers from the same census.
     keepers = _program.run("keepers", folder, statuses=(0, 1), COLUMNS="100")
     report = _program.run("report", folder, *options, COLUMNS="100")

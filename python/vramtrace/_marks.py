@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
-from contextlib import ContextDecorator
+from typing import Any, Callable, TypeVar, cast
 
 from . import _recorder
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _can_mark() -> bool:
@@ -31,7 +35,7 @@ def _encoded(name: str) -> bytes:
     return name.replace("\0", " ").encode(errors="backslashreplace")
 
 
-class scope(ContextDecorator):
+class scope:
     """Names a part of the job, in a `with` statement or as a function's decorator.
 
     It covers all that the process does meanwhile, on any thread.
@@ -51,3 +55,19 @@ class scope(ContextDecorator):
     def __exit__(self, *exception: object) -> None:
         if _can_mark():
             _recorder.end_scope(_encoded(self.name))
+
+    def __call__(self, function: _Function) -> _Function:
+        kinds = (inspect.isclass, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        if any(is_kind(function) for is_kind in kinds):
+            raise TypeError("a scope cannot decorate a class or a generator: use `with` inside it")
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return function(*arguments, **keywords)
+
+        async def wait(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return await function(*arguments, **keywords)
+
+        wrapper = wait if inspect.iscoroutinefunction(function) else call
+        return cast(_Function, functools.wraps(function)(wrapper))

@@ -151,7 +151,6 @@ while os.read(0, 1):
     ctypes.CDLL("libcudart.so.13").cudaMalloc(ctypes.byref(block), 8 << 20)"""
         run = [VRAMTRACE, "run", "--simulate", "1", "--no-report", "-o", "trace", "--"]
         job = self.start(*run, sys.executable, "-c", job, stdin=subprocess.PIPE, bufsize=0)
-        self.wait_until((self.here / "trace/run-id").exists)
         self.start(VRAMTRACE, "top", "trace", "--prometheus", "job.prom", "--interval", "100ms")
         direct = f'memory_bytes{{host="{socket.gethostname()}",gpu="0",part="direct"}}'
         for total in (8 * MIB, 16 * MIB):

@@ -87,6 +87,20 @@ class Scopes(MarksTest):
         with self.assertRaisesRegex(TypeError, "needs a name"):
             vramtrace.scope(print)
 
+    def test_a_coroutine_is_covered_and_a_generator_refused(self):
+        self.record("""
+            from gpu import *
+            import asyncio, vramtrace
+            @vramtrace.scope("request")
+            async def serve():
+                await asyncio.sleep(0)
+                free(take(6))
+            asyncio.run(serve())
+        """)
+        self.assertEqual(self.figures(), {"request": (1, 6, 0)})
+        with self.assertRaisesRegex(TypeError, "generator"):
+            vramtrace.scope("batches")(lambda: (yield))
+
     def test_scopes_may_overlap_and_go_too_deep(self):
         self.record("""
             from gpu import *

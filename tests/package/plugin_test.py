@@ -67,6 +67,40 @@ SUITE = """
     def test_no_size():
         pass
 
+    def some(mib):
+        return take(mib)
+
+    @pytest.fixture
+    def batch():
+        block = some(3)
+        yield
+        free(block)
+
+    @leaks("1MiB")
+    def test_leak_by_its_fixtures_line(batch):
+        some(3)
+
+    class Block:
+        def __init__(self, mib):
+            self.block = take(mib)
+
+        def __del__(self):
+            free(self.block)
+
+    @pytest.mark.xfail
+    def test_frames_stay():
+        local = Block(1)
+        raise KeyError
+
+    @leaks(0)
+    def test_leak_after_a_failure():
+        take(1)
+
+    @memory("20MiB")
+    @pytest.mark.parametrize("size", [pytest.param(12, marks=memory("2MiB"))])
+    def test_case(size):
+        free(take(size))
+
     @pytest.mark.parametrize("size", [70], ids=["a/b [c]"])
     def test_unmarked(size):
         free(take(size))
@@ -97,9 +131,10 @@ class PluginLimits(PluginTest):
         self.write("test_suite.py", SUITE)
         output = self.pytest("--vramtrace", "--vramtrace-simulate", "1", *options, status=1)
         failed = {"test_over", "test_leak_beside_a_fixture", "test_fails_by_itself"}
+        failed |= {"test_leak_by_its_fixtures_line", "test_leak_after_a_failure", "test_case[12]"}
         self.assertEqual(self.named("failure"), failed)
         self.assertEqual(self.named("error"), {"test_bad_size", "test_no_unit", "test_no_size"})
-        self.assertEqual(self.named("skipped"), {"test_known_leak"})
+        self.assertEqual(self.named("skipped"), {"test_known_leak", "test_frames_stay"})
         self.assertEqual(len(self.named("passed")), 4)
         for name, pattern in {
             "test_over": r"took 32.0 MiB on simulated GPU 0, 1.0 MiB over.*\n.*test_suite.py:28",
@@ -114,7 +149,7 @@ class PluginLimits(PluginTest):
             output, r"took the most.*\n +70.0 MiB  test_suite.py::test_unmarked.a/b .c"
         )
         left = output.split("Tests that left the most:")[1].split("For more")[0]
-        self.assertEqual(re.findall(r"(\S+) MiB", left), ["6.0", "2.0"])
+        self.assertEqual(re.findall(r"(\S+) MiB", left)[:3], ["6.0", "3.0", "2.0"])
         self.assertNotIn("incomplete", output)
 
     def test_in_one_process(self):

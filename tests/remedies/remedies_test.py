@@ -106,6 +106,17 @@ class TorchRemedies(RemedyTest):
         failure = self.check("gathered_logits", "24GiB", ["free-stale"], grows=True)
         self.assertEqual(failure["cause"], "growth")
 
+    def test_logits_that_fill_the_gpu_in_a_few_joins(self):
+        program = PROGRAMS / "gathered_logits.py"
+        failure = self.failure_in(self.record("10GiB", program, status=1)[0])
+        self.assertEqual((failure["cause"], failure["request"]["shape"][0]), ("growth", 4))
+        self.assertEqual(failure["remedies"][0]["name"], "free-stale")
+        self.record("10GiB", program, REMEDIES="free-stale")
+
+    def test_a_decoder_is_not_sized_from_its_encoder(self):
+        failure = self.check("translator", "8GiB", ["checkpointing"])
+        self.assertIn("frees at least", failure["fix"])
+
     def test_a_batch_of_one_gets_a_shorter_input(self):
         failure = self.check("float_logits", "8GiB", ["avoid-upcast", "limit-length"])
         self.assertNotIn("smaller-batch", [remedy["name"] for remedy in failure["remedies"]])

@@ -138,7 +138,14 @@ class NeedFinder {
     demand_.turn = sizes_.head_results = of_head;
     demand_.outlasts_backward = phase_ == Phase::kOptimizer;
     if (!habits_.has_graph || phase_ == Phase::kOptimizer) return;
-    const LayerTree::Projection projection = tree_.project(weigh, estimate);
+    LayerTree::Projection projection = tree_.project(weigh, estimate);
+    // A second stack of layers, such as a decoder, has an input of its own length.
+    if (auto seen = tree_.project(weigh, [](uint32_t /*layer*/) { return 0; });
+        !seen.repeat.are_leaves && projection.repeat.lists.size() > seen.repeat.lists.size() &&
+        is_new_ground()) {
+      projection = std::move(seen);
+      has_unseen_stack_ = true;
+    }
     sizes_.repeat = projection.repeat;
     // The commonest tensor may be a wide one inside the layer, and its newest only a norm's
     // statistics.
@@ -154,7 +161,8 @@ class NeedFinder {
       if (holdings_.request().use == Use::kActivations) demand_.turn += oom_.failures->request;
       return;
     }
-    if (head_elements == 0) head_elements = rows_ * records_.layers[tree_.head()].outputs;
+    if (head_elements == 0 && !has_unseen_stack_)
+      head_elements = rows_ * records_.layers[tree_.head()].outputs;
     const uint64_t results = head_elements * element_bytes_;
     sizes_.has_head = results > sizes_.largest_block;
     sizes_.head_results = std::max(of_head, results);
@@ -172,6 +180,7 @@ class NeedFinder {
   // A model that is being built has no tree yet, and compiled code runs none of its layers.
   bool is_open_ended() const {
     const Held& request = holdings_.request();
+    if (has_unseen_stack_) return true;
     if (phase_ == Phase::kLoading)
       return request.use == Use::kWeights && !(calls(Call::kMove) && tree_.is_known());
     // Nothing says how many more calls a first step makes before its backward().
@@ -258,6 +267,7 @@ class NeedFinder {
   const LayerTree tree_{records_, holdings_};
   uint64_t rows_ = 0;
   uint64_t element_bytes_ = 0;  // Of the linear layers' results.
+  bool has_unseen_stack_ = false;
   Demand demand_;
   ModelSizes sizes_;
 };

@@ -86,11 +86,8 @@ std::vector<ledger::Turn> steps_of(const Process& process, size_t limit) {
   const auto& all = (loop->trains ? process.state().steps : process.state().passes).beginnings;
   for (size_t at = 0; at < all.size(); at += all.size() / limit + 1) steps.push_back(all[at]);
   if (!process.state().job_marks_steps) return steps;
-  const uint32_t last = marked_step_at(process.state(), process.state().now.step);
-  for (ledger::Turn& step : steps) {
-    const uint32_t later = less_or_zero(process.state().now.step, step.number);
-    step.number = std::max<uint32_t>(less_or_zero(last, later), 1);
-  }
+  const uint32_t earlier = steps_before_marks(process.state());
+  for (ledger::Turn& step : steps) step.number = less_or_zero(step.number, earlier) + 1;
   steps.erase(std::ranges::unique(steps, {}, &ledger::Turn::number).begin(), steps.end());
   return steps;
 }

@@ -209,7 +209,8 @@ class EventColumns : public Listener {
         when(has_device, balance.total()),
         stack_number(owner),
         stack_number(event.op == Op::kFree ? event.stack : 0),
-        state.now.step,
+        marks_steps_ ? when(true, less_or_zero(state.now.step, unmarked_steps_) + 1)
+                     : state.now.step,
         state.scope() != 0 ? word(process_.records->strings[state.scope()].c_str()) : -1};
     for (size_t column = 0; column < row.size(); ++column) columns_[column][count_] = row[column];
     if (++count_ == kEventsInBatch) flush();
@@ -253,6 +254,8 @@ class EventColumns : public Listener {
   const Process& process_;
   size_t number_;
   OutputFile& file_;
+  bool marks_steps_ = process_.state().job_marks_steps;
+  uint32_t unmarked_steps_ = steps_before_marks(process_.state());
   std::array<int64_t, ledger::kHost + 1> gpus_ = {};
   std::array<std::vector<int64_t>, kColumns.size()> columns_;
   size_t count_ = 0;

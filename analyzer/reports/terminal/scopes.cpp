@@ -48,7 +48,10 @@ void write_chosen_scope(Page& page, const Report& report, const ScopeRow& row) {
 void write_scopes(Page& page, const Report& report) {
   const std::vector<ScopeRow> scopes = largest_scopes(report.job);
   if (scopes.empty()) return;
-  if (report.moment == Report::Moment::kScope) return write_chosen_scope(page, report, scopes[0]);
+  if (report.moment == Report::Moment::kScope) {
+    for (const ScopeRow& row : scopes) write_chosen_scope(page, report, row);
+    return;
+  }
   page.line("\n{}, and the most that each took and left (--at NAME has the lines)",
             paint(Style::kBold, "Scopes"));
   std::vector<Row> rows;

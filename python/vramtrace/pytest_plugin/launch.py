@@ -49,6 +49,8 @@ def _recorded(options: Namespace, command: list[str]) -> list[str]:
     except _program.Error as error:
         raise pytest.UsageError(str(error).replace("--gpus", "--vramtrace-simulate")) from None
     trace = os.environ.get("VRAMTRACE_OUTPUT") or tempfile.mkdtemp(prefix="vramtrace-pytest-")
+    if Path(trace, "run-id").exists():
+        raise pytest.UsageError(f"VRAMTRACE_OUTPUT names {trace}, which holds another run")
     simulate = [] if gpus is None else [f"--simulate={gpus}"]
     return [program, "run", "--no-report", f"--output={trace}", *simulate, "--", *command]
 

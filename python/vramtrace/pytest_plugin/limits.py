@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from typing import Generator
 
 import pytest
@@ -25,7 +26,9 @@ def _limits_of(item: pytest.Item) -> dict[str, int]:
     """Raises ValueError."""
     limits = {}
     for name in MARKS:
-        mark = item.get_closest_marker(name)
+        # To pytest, a function's mark is closer than that of one of its parameters.
+        of_case = getattr(getattr(item, "callspec", None), "marks", ())
+        mark = next((one for one in of_case if one.name == name), item.get_closest_marker(name))
         if mark is None:
             continue
         sizes = [*mark.args, *(value for key, value in mark.kwargs.items() if key == "size")]
@@ -118,7 +121,10 @@ class Limits:
         if self.item is not item:
             yield
             return
-        # Earlier tests' garbage would make room for this one.
+        # Earlier tests' garbage would make room for this one. So would the frames of the last
+        # failure, which pytest drops as a test starts.
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
         if _recorder.folder() is not None:
             gc.collect()
         _recorder.find_keepers_above(_limits_of(item).get(MEMORY))
