@@ -8,7 +8,7 @@
 #include <stdexcept>
 
 #include "analyzer/base/strings.h"
-#include "analyzer/trace/segment.h"
+#include "proto/event_codec.h"
 #include "proto/format.h"
 #include "proto/framing.h"
 #include "proto/ring.h"
@@ -186,19 +186,16 @@ class ProcessReader {
   }
 
   void read_segment(const fs::path& path, bool is_last) {
-    SegmentReader segment(path);
-    const BlockReader& file = segment.file();
+    BlockReader file(path);
     try {
-      while (const SegmentReader::Part* part = segment.next()) {
-        if (part->checkpoint) {
-          take_checkpoint(path, *part->checkpoint);
-          continue;
-        }
-        events_end_slot_ = std::max(events_end_slot_, part->end_slot);
+      while (const std::optional<Block> block = file.next()) {
+        if (block->kind == BlockKind::kCheckpoint) take_checkpoint(path, block->message);
+        if (block->kind != BlockKind::kEvents) continue;
+        events_end_slot_ = std::max(events_end_slot_, decode_events(block->message, events_));
         // A segment begins with what was written while its checkpoint was being made.
-        const size_t repeats = std::min<uint64_t>(repeated_events_, part->events.size());
+        const size_t repeats = std::min<uint64_t>(repeated_events_, events_.size());
         repeated_events_ -= repeats;
-        apply(std::span(part->events).subspan(repeats));
+        apply(std::span(events_).subspan(repeats));
       }
       if (file.whole_bytes() > 0) require_same_version(file.version());
     } catch (const std::runtime_error& error) {
@@ -281,7 +278,7 @@ class ProcessReader {
 
   void apply_ring() {
     const uint64_t end = end_of_ring();
-    std::vector<Event> events;
+    events_.clear();
     uint64_t time_ns = trace_.ledger.state().now.time_ns;
     // With no block of events to give a slot, only its time shows that a checkpoint has an event.
     const uint64_t known_until = events_end_slot_ == 0 && time_ns > 0 ? time_ns + 1 : 0;
@@ -292,9 +289,9 @@ class ProcessReader {
         continue;
       }
       event.time_ns = time_ns = std::max(time_ns, event.time_ns);
-      events.push_back(event);
+      events_.push_back(event);
     }
-    apply(events);
+    apply(events_);
   }
 
   void apply(std::span<const Event> events) {
@@ -346,6 +343,7 @@ class ProcessReader {
   bool is_live_ = false;
   ring::Survey survey_;
   std::vector<std::pair<uint64_t, Event>> ring_events_;
+  std::vector<Event> events_;
   bool in_step_ = true;                  // The ledger has had every event so far.
   std::optional<uint64_t> snapshot_ns_;  // Until the snapshot is taken, or cannot be.
 };
