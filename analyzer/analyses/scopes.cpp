@@ -158,11 +158,10 @@ class ScopeFollower : public Listener {
       if (block.op == Op::kFree) birth = *known;
       births_.erase(known);
     }
-    if (block.op == Op::kFree || open_.empty() || births_.size() >= ledger::kMaxBlocks)
-      return birth;
+    if (block.op == Op::kFree || open_.empty()) return birth;
     birth.is_setup = is_library_setup(block);
     birth.scopes_entered = state.scopes_entered;
-    births_.insert(birth);
+    if (births_.size() < ledger::kMaxBlocks) births_.insert(birth);
     return birth;
   }
 

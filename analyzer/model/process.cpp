@@ -172,8 +172,7 @@ void Process::replay(trace::Observer& observer) const {
 bool Process::ending_is_its_own() const { return !is_ray_worker(identity().command); }
 
 std::optional<uint32_t> Process::slurm_task() const {
-  // A batch script is task 0 too, of no step.
-  if (!records->fact("env:SLURM_STEP_ID") || slurm_task_count() == 1U) return std::nullopt;
+  if (slurm_task_count() == 1U) return std::nullopt;
   return first_number(*records, {"SLURM_PROCID"});
 }
 

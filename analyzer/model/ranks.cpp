@@ -48,8 +48,12 @@ void drop_ranks_of_launchers(const std::vector<std::unique_ptr<Process>>& proces
     if (const auto task = process->slurm_task())
       tasks[{process->identity().run_id, process->host(), *task}].push_back(process.get());
   }
+  const bool has_later_task =
+      std::ranges::any_of(tasks, [](const auto& task) { return std::get<2>(task.first) > 0; });
   for (const auto& [name, task] : tasks) {
-    if (!is_launcher_task(task)) continue;
+    // A batch script is task 0 too, of no step.
+    const bool is_script = !has_later_task && !task.front()->records->fact("env:SLURM_STEP_ID");
+    if (!is_script && !is_launcher_task(task)) continue;
     for (Process* process : task) process->forget_slurms_rank();
   }
 }
