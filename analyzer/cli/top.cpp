@@ -101,6 +101,13 @@ void show_screen(Watcher& watcher) {
   }
 }
 
+void require_one_run(const Job& job) {
+  for (const auto& process : job.processes) {
+    if (process->identity().run_id != job.processes.front()->identity().run_id)
+      throw std::runtime_error("these traces are of different runs: give each a file of its own");
+  }
+}
+
 // After trouble the file stays as it was, and its timestamp shows that.
 void keep_metrics(Watcher& watcher, const std::string& path, bool once) {
   bool has_written = false;
@@ -108,6 +115,7 @@ void keep_metrics(Watcher& watcher, const std::string& path, bool once) {
     const nanoseconds rest = watcher.read();
     try {
       if (!watcher.report) throw std::runtime_error(watcher.trouble);
+      require_one_run(watcher.report->job);
       const std::string text = render_metrics(*watcher.report, watcher.now_ns);
       OutputFile file(path, false);
       file.write(text);

@@ -6,7 +6,6 @@
 #include <array>
 #include <map>
 #include <set>
-#include <stdexcept>
 
 #include "analyzer/analyses/process_rows.h"
 #include "analyzer/analyses/steps.h"
@@ -155,10 +154,7 @@ std::string render_metrics(const Report& report, uint64_t now_unix_ns) {
   const Job& job = report.job;
   if (job.processes.empty()) return {};  // Only a process has the run's id.
   const std::vector<ProcessRow> rows = process_rows_of(job, now_unix_ns);
-  const std::string& run = job.processes.front()->identity().run_id;
-  if (std::ranges::any_of(job.processes, [&](auto& one) { return one->identity().run_id != run; }))
-    throw std::runtime_error("these traces are of different runs: give each a file of its own");
-  Metrics metrics(run);
+  Metrics metrics(job.processes.front()->identity().run_id);
   metrics.begin("updated_timestamp_seconds", "When this file was written.");
   metrics.add({}, now_unix_ns / 1'000'000'000);
   metrics.begin("simulated", "1 when the GPUs are simulated.");

@@ -7,8 +7,7 @@
 
 namespace vramtrace {
 
-// However large the job, the number of series has a bound. Throws std::runtime_error for a job
-// of several runs.
+// However large the job, the number of series has a bound. All its processes are of one run.
 std::string render_metrics(const Report& report, uint64_t now_unix_ns);
 
 }  // namespace vramtrace

@@ -169,6 +169,12 @@ while os.read(0, 1):
         self.assertGreater(many["gpus_left_out{}"], few["gpus_left_out{}"])
         self.assertEqual(many['findings{kind="stray-context",severity="error"}'], 1)
 
+    def test_two_runs_do_not_share_a_label(self):
+        for trace in ("one", "other"):
+            self.record(trace, SAMPLES / "device_guard")
+        words = [VRAMTRACE, "top", "one", "other", "--prometheus", "job.prom"]
+        self.assertIn("different runs", self.command(*words, status=2).stderr)
+
     def test_a_file_that_cannot_be_written(self):
         words = [VRAMTRACE, "top", self.trace("ranks"), "--prometheus", "missing/job.prom"]
         self.assertIn("cannot write missing/job.prom", self.command(*words, status=2).stderr)
