@@ -82,6 +82,21 @@ void sort_and_drop_copies(std::vector<std::unique_ptr<Process>>& processes) {
   processes.erase(copies.begin(), copies.end());
 }
 
+// A single one is most likely looked at on purpose.
+std::set<uint32_t> missing_of(const std::set<uint32_t>& present, uint32_t count) {
+  std::set<uint32_t> missing;
+  if (present.size() < 2 || count > kMaxWorldSize) return missing;
+  for (uint32_t number = 0; number < count; ++number) {
+    if (!present.contains(number)) missing.insert(number);
+  }
+  return missing;
+}
+
+std::string missing_warning(const char* noun, const std::set<uint32_t>& missing, uint32_t count) {
+  return fmt::format("there is no trace of {} (of {}): not copied here, or CUDA was not used there",
+                     format_numbered(noun, missing), count);
+}
+
 // Where each Slurm task starts workers that have no ranks, the tasks show what is missing.
 void find_missing_tasks(Job& job) {
   std::set<uint32_t> present;
@@ -93,17 +108,12 @@ void find_missing_tasks(Job& job) {
     present.insert(*task);
     count = std::max(count, process->slurm_task_count().value_or(0));
   }
-  if (present.size() < 2 || count > kMaxWorldSize) return;
-  for (uint32_t task = 0; task < count; ++task) {
-    if (!present.contains(task)) job.missing_tasks.insert(task);
-  }
+  job.missing_tasks = missing_of(present, count);
   if (job.missing_tasks.empty()) return;
-  job.trace_warnings.push_back(
-      fmt::format("there is no trace of {} (of {}): not copied here, or CUDA was not used there",
-                  format_numbered("Slurm task", job.missing_tasks), count));
+  job.trace_warnings.push_back(missing_warning("Slurm task", job.missing_tasks, count));
 }
 
-// As when one host's folder was not copied. A single rank is most likely looked at on purpose.
+// As when one host's folder was not copied.
 void find_missing_ranks(Job& job) {
   std::set<uint32_t> present;
   uint32_t world_size = 0;
@@ -115,17 +125,11 @@ void find_missing_ranks(Job& job) {
     world_size = std::max(world_size, process->world_size().value_or(0));
   }
   if (present.empty()) return find_missing_tasks(job);
-  if (present.size() < 2 || world_size > kMaxWorldSize) return;
-  std::set<uint32_t> missing;
-  for (uint32_t rank = 0; rank < world_size; ++rank) {
-    if (!present.contains(rank)) missing.insert(rank);
-  }
+  const std::set<uint32_t> missing = missing_of(present, world_size);
   // The process that starts the others may be rank 0 with no variable to say so.
   if (missing.size() <= unranked) return;
   job.missing_ranks = missing;
-  job.trace_warnings.push_back(
-      fmt::format("there is no trace of {} (of {}): not copied here, or CUDA was not used there",
-                  format_numbered("rank", missing), world_size));
+  job.trace_warnings.push_back(missing_warning("rank", missing, world_size));
 }
 
 void add_job_warnings(Job& job, const LoadOptions& options) {
