@@ -126,18 +126,6 @@ class MetricsTest(FleetTest):
         self.assertEqual(len(series), len(pairs))
         return series
 
-    def start(self, *words, **options):
-        process = subprocess.Popen(words, cwd=self.here, env=self.environment, **options)
-        self.addCleanup(process.communicate)
-        self.addCleanup(process.kill)
-        return process
-
-    def wait_until(self, condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            self.assertLess(time.monotonic(), deadline)
-            time.sleep(0.05)
-
     def many_ranks(self, count):
         self.command(BUILD / "tests/bin/write_ranks", str(count), f"ranks{count}")
         return f"ranks{count}"
@@ -150,11 +138,12 @@ block = ctypes.c_void_p()
 while os.read(0, 1):
     ctypes.CDLL("libcudart.so.13").cudaMalloc(ctypes.byref(block), 8 << 20)"""
         run = [VRAMTRACE, "run", "--simulate", "1", "--no-report", "-o", "trace", "--"]
-        job = self.start(*run, sys.executable, "-c", job, stdin=subprocess.PIPE, bufsize=0)
-        self.start(VRAMTRACE, "top", "trace", "--prometheus", "job.prom", "--interval", "100ms")
+        job = self.start([*run, sys.executable, "-c", job], stdin=subprocess.PIPE)
+        self.start([VRAMTRACE, "top", "trace", "--prometheus", "job.prom", "--interval", "100ms"])
         direct = f'memory_bytes{{host="{socket.gethostname()}",gpu="0",part="direct"}}'
         for total in (8 * MIB, 16 * MIB):
-            job.stdin.write(b".")
+            job.stdin.write(".")
+            job.stdin.flush()
             self.wait_until(lambda total=total: self.series().get(direct) == total)
         self.assertEqual(self.series()["running_processes{}"], 1)
         job.communicate()
@@ -196,14 +185,16 @@ os.system(f"{os.environ['V']} top odd --once --prometheus odd.prom")""")
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         exporter = self.start(
-            tools / "prometheus-node-exporter",
-            f"--web.listen-address={address}",
-            "--collector.disable-defaults",
-            "--collector.textfile",
-            f"--collector.textfile.directory={self.here}",
+            [
+                tools / "prometheus-node-exporter",
+                f"--web.listen-address={address}",
+                "--collector.disable-defaults",
+                "--collector.textfile",
+                f"--collector.textfile.directory={self.here}",
+            ],
             stderr=subprocess.PIPE,
         )
-        self.assertTrue(any(b"Listening on" in line for line in exporter.stderr))
+        self.assertTrue(any("Listening on" in line for line in exporter.stderr))
         page = build_opener(ProxyHandler({})).open(f"http://{address}/metrics").read().decode()
         self.assertIn("node_textfile_scrape_error 0", page)
         self.assertIn('a \\"b\\" \\\\ \u8bad', page)

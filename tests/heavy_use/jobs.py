@@ -1,9 +1,7 @@
 """Small Python jobs that call the CUDA runtime directly, which starts sooner than PyTorch."""
 
-import subprocess
 import sys
 import textwrap
-import time
 
 from scratch import VRAMTRACE, ScratchTest
 
@@ -34,20 +32,6 @@ class JobTest(ScratchTest):
 
     def record(self, command, *options, trace="trace", **expected):
         return self.command(*self.recorded(command, *options, trace=trace), **expected)
-
-    def start(self, command, **options):
-        process = subprocess.Popen(
-            command, cwd=self.here, env=self.environment, text=True, **options
-        )
-        self.addCleanup(process.communicate)
-        self.addCleanup(process.kill)
-        return process
-
-    def wait_until(self, condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            self.assertLess(time.monotonic(), deadline)
-            time.sleep(0.01)
 
     def folders(self):
         return sorted(

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -43,6 +44,20 @@ class ScratchTest(unittest.TestCase):
         )
         self.assertEqual(result.returncode, status, result.stderr)
         return result
+
+    def start(self, command, **options):
+        process = subprocess.Popen(
+            command, cwd=self.here, env=self.environment, text=True, **options
+        )
+        self.addCleanup(process.communicate)
+        self.addCleanup(process.kill)
+        return process
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.01)
 
     def report(self, trace, *options):
         return json.loads(self.command(VRAMTRACE, "report", trace, "--json", *options).stdout)
